@@ -1,0 +1,151 @@
+"""What every world offers. Methods are pure and handle one instance; callers vmap them."""
+
+import abc
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .options import Options
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class Observation(NamedTuple):
+    agents: jax.Array  # [agents, ...], padded with zeros where agents differ
+    action_mask: jax.Array  # [agents, actions] bool: the integer actions, or vector entries, in use
+    active: jax.Array  # [agents] bool: false for padding and for agents that have finished
+
+
+class StepOutput(NamedTuple):
+    obs: Observation  # the true next observation, also on an episode's last step
+    reward: jax.Array  # [agents]
+    terminated: jax.Array  # [agents] bool: nothing follows for this agent; true for padding
+    truncated: jax.Array  # [] bool: the time limit ended an episode that had not terminated
+
+    @property
+    def done(self) -> jax.Array:
+        return self.truncated | self.terminated.all(-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class AgentGroup:
+    """Like agents, next to each other on the agent axis."""
+
+    names: tuple[str, ...]
+    team: str
+    obs_shape: tuple[int, ...]
+    # Sizes of the choices made at once, such as (5 moves, 10 words). As an integer action the
+    # first varies fastest; as a vector they are concatenated.
+    heads: tuple[int, ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.names)
+
+    @property
+    def obs_size(self) -> int:
+        return math.prod(self.obs_shape)
+
+    @property
+    def vector_size(self) -> int:
+        return sum(self.heads)
+
+    @property
+    def num_actions(self) -> int:
+        return math.prod(self.heads)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """All that an algorithm knows of a world."""
+
+    groups: tuple[AgentGroup, ...]
+    continuous: bool = False  # actions are vectors in [0, 1], not integers
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for group in self.groups for name in group.names)
+
+    @property
+    def num_agents(self) -> int:
+        return sum(group.count for group in self.groups)
+
+    @property
+    def vector_size(self) -> int:
+        return max(group.vector_size for group in self.groups)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """Each group's place on the agent axis."""
+        edges = itertools.accumulate((group.count for group in self.groups), initial=0)
+        return tuple(itertools.starmap(slice, itertools.pairwise(edges)))
+
+    @property
+    def teams(self) -> dict[str, list[int]]:
+        """The agents of each team."""
+        teams: dict[str, list[int]] = {}
+        for group, place in zip(self.groups, self.slices, strict=True):
+            teams.setdefault(group.team, []).extend(range(place.start, place.stop))
+        return teams
+
+
+# (env, key, state, obs) -> actions: a policy that needs no training.
+Baseline = Callable[[Any, jax.Array, Any, Observation], jax.Array]
+
+
+def random_actions(env: "Environment", key: jax.Array, state: Any, obs: Observation) -> jax.Array:
+    """Uniform over each agent's allowed actions."""
+    draws = jax.random.uniform(key, obs.action_mask.shape)
+    if env.spec.continuous:
+        return draws * obs.action_mask
+    return jnp.where(obs.action_mask, draws, -1).argmax(-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Environment(Options, abc.ABC):
+    """A world. Its fields are its options, and it never resets itself.
+
+    Large read-only arrays belong in a cached property that `traced` names. They then enter a
+    compiled function as arguments whenever the environment does.
+    """
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> Spec: ...
+
+    @property
+    @abc.abstractmethod
+    def max_steps(self) -> int:
+        """No episode is longer than this."""
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]: ...
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, StepOutput]: ...
+
+    def outcome(self, state: Any) -> dict[str, jax.Array]:
+        """Scalar task metrics, read in an episode's last state."""
+        return {}
+
+    def events(self, state: Any) -> dict[str, jax.Array]:
+        """Scalar task metrics, read after every step and summed over the episode."""
+        return {}
+
+    def present(self, state: Any) -> jax.Array:
+        """[agents] bool: who takes part in this episode, as opposed to padding."""
+        return jnp.ones(self.spec.num_agents, bool)
+
+    def baselines(self) -> dict[str, Baseline]:
+        """Policies that need no training, by name."""
+        return {"random": random_actions}
+
+    def draw(self, states: list[Any]) -> "list[Image]":
+        """A picture of each state of one episode. Runs on the host, on NumPy arrays."""
+        raise NotImplementedError(f"{type(self).__name__} has no draw method")

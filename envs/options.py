@@ -1,0 +1,191 @@
+"""Frozen dataclasses of options, checked against their annotations and usable as pytrees."""
+
+import dataclasses
+import difflib
+import functools
+import math
+import numbers
+import os
+import re
+import reprlib
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import jax
+import numpy as np
+
+
+class InputError(ValueError):
+    """A fault in what the user gave us. The commands print it without a traceback."""
+
+
+class OptionError(InputError):
+    """A bad option. The message starts with its name, so that a section can be put in front."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Bounds for an `Annotated` number, inclusive unless `above` excludes the lower one."""
+
+    low: float
+    high: float = math.inf
+    above: bool = False
+
+    def __contains__(self, value: float) -> bool:
+        return (value > self.low if self.above else value >= self.low) and value <= self.high
+
+    def __str__(self) -> str:
+        low = f"{'above' if self.above else 'at least'} {self.low:,}"
+        return low if self.high == math.inf else f"{low} and at most {self.high:,}"
+
+
+Share = Annotated[float, Range(0, 1)]
+Positive = Annotated[float, Range(0, above=True)]
+NonNegative = Annotated[float, Range(0)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Converts and checks each field on construction. Subclasses are frozen dataclasses.
+
+    As a pytree, the attributes named in `traced` are the children and all other fields are static.
+    """
+
+    traced: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def __post_init__(self) -> None:
+        for name, kind in option_types(type(self)).items():
+            object.__setattr__(self, name, convert(getattr(self, name), kind, name))
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any], section: str = "") -> Self:
+        """Builds the options. Errors name them as `section` followed by the field."""
+        known = option_types(cls)
+        try:
+            for name in values:
+                if name not in known:
+                    raise OptionError(f"{name} is not an option. {suggest(name, known, section)}")
+            return cls(**values)
+        except OptionError as error:
+            raise OptionError(f"{section}{error}") from None
+
+    def to_mapping(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in option_types(type(self))}
+
+    def _flatten(self) -> tuple[list[Any], tuple[tuple[str, Any], ...]]:
+        static = tuple(item for item in self.to_mapping().items() if item[0] not in self.traced)
+        return [getattr(self, name) for name in self.traced], static
+
+    @classmethod
+    def _unflatten(cls, static: tuple[tuple[str, Any], ...], children: Iterable[Any]) -> Self:
+        options = object.__new__(cls)  # Tracers must not pass through the checks.
+        options.__dict__.update(static)
+        options.__dict__.update(zip(cls.traced, children, strict=True))
+        return options
+
+
+@functools.lru_cache(maxsize=256)
+def _option_types(cls: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+def option_types(cls: type[Options]) -> dict[str, Any]:
+    """Each field's annotation, in the order of definition."""
+    return _option_types(typing.cast(Any, cls))
+
+
+def suggest(word: object, known: Iterable[str], section: str = "") -> str:
+    """A sentence that offers the nearest known name, or else all of them."""
+    by_lowercase = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(str(word).lower(), by_lowercase, n=1, cutoff=0.7)
+    if nearest:
+        return f"Did you mean {section}{by_lowercase[nearest[0]]}?"
+    return f"Choose from: {', '.join(by_lowercase.values())}."
+
+
+def convert(value: Any, kind: Any, name: str) -> Any:
+    """`value` as the annotation `kind`. Text is read as people type it: 1e6, 64,64, true, None."""
+    try:
+        return _convert(value, kind)
+    except (ValueError, InvalidOperation):
+        raise OptionError(f"{name} must be {describe(kind)}, not {reprlib.repr(value)}") from None
+
+
+def describe(kind: Any) -> str:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated:
+        return f"{describe(arguments[0])} ({arguments[1]})"
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(describe, arguments))
+    if origin is Literal:
+        return "one of " + ", ".join(map(str, arguments))
+    if origin is tuple:
+        return f"a list, each item {describe(arguments[0])}"
+    words = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
+    return "None" if kind is types.NoneType else words.get(kind, f"of type {kind.__name__}")
+
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if origin is Annotated:
+        value = _convert(value, arguments[0])
+        if value in arguments[1]:
+            return value
+    elif origin in (typing.Union, types.UnionType):
+        # None goes first, or a text option would take "None" as its text.
+        for member in sorted(arguments, key=lambda member: member is not types.NoneType):
+            try:
+                return _convert(value, member)
+            except (ValueError, InvalidOperation):
+                continue
+    elif origin is Literal:
+        for choice in arguments:
+            if isinstance(value, str | int) and str(value).strip().lower() == str(choice).lower():
+                return choice
+    elif origin is tuple:
+        return tuple(_convert(item, arguments[0]) for item in _items(value))
+    elif kind is types.NoneType:
+        if value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null")):
+            return None
+    elif kind is bool:
+        if isinstance(value, str | int) and str(value).strip().lower() in _TRUTH:
+            return _TRUTH[str(value).strip().lower()]
+    elif kind in (int, float):
+        return _number(value, kind)
+    elif kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    elif kind is Any or isinstance(value, origin or kind):
+        return value
+    raise ValueError(value)
+
+
+def _number(value: Any, kind: type[int] | type[float]) -> float:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise ValueError(value)
+    # Decimal reads 1e6 and 1_000_000, and keeps every digit of a long whole number.
+    number = Decimal(value if isinstance(value, str | int) else float(value))
+    if not math.isfinite(number) or (kind is int and number != number.to_integral_value()):
+        raise ValueError(value)
+    return kind(number)
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if not isinstance(value, str):
+        return [value]
+    inner = re.sub(r"^\((.*)\)$|^\[(.*)\]$", r"\1\2", value.strip()).strip().removesuffix(",")
+    return [item.strip().strip("'\"") for item in inner.split(",")] if inner else []

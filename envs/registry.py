@@ -1,0 +1,81 @@
+"""Finds a world by name: a bundled one, `path/to/file.py:Class` or `package.module:Class`."""
+
+import importlib
+import importlib.util
+import inspect
+from pathlib import Path
+from typing import Any
+
+from .base import Environment
+from .options import InputError, suggest
+from .user_code import explained, import_file
+
+_PARTICLES = f"{__package__}.particle.scenarios"
+BUNDLED = {
+    "simple": f"{_PARTICLES}.simple:Simple",
+    "simple_spread": f"{_PARTICLES}.spread:Spread",
+    "simple_speaker_listener": f"{_PARTICLES}.speaker_listener:SpeakerListener",
+    "simple_reference": f"{_PARTICLES}.reference:Reference",
+    "simple_adversary": f"{_PARTICLES}.adversary:Adversary",
+    "simple_push": f"{_PARTICLES}.push:Push",
+    "simple_tag": f"{_PARTICLES}.tag:Tag",
+    "simple_crypto": f"{_PARTICLES}.crypto:Crypto",
+    "simple_world_comm": f"{_PARTICLES}.world_comm:WorldComm",
+    "simple_formation": f"{_PARTICLES}.formation:Formation",
+    "simple_line": f"{_PARTICLES}.formation:Line",
+    "collect_treasure": f"{_PARTICLES}.treasure:CollectTreasure",
+    "simple_switch": f"{_PARTICLES}.switch:Switch",
+    "rail": f"{__package__}.rail.env:Rail",
+}
+
+
+def make(name: str | type[Environment], /, **options: Any) -> Any:
+    """The world of that name. An option that it lacks, or a bad value, raises a ValueError."""
+    return find(name).from_mapping(options)
+
+
+def find(name: str | type[Environment]) -> type[Environment]:
+    found: Any = name
+    if isinstance(name, str):
+        source, _, attribute = BUNDLED.get(name, name).rpartition(":")
+        if not source:
+            raise InputError(
+                f"There is no environment {name!r}. {suggest(name, BUNDLED)} "
+                "Name one of your own as file.py:Class."
+            )
+        if source.endswith(".py"):
+            module = import_file(Path(source))
+        else:
+            with explained(source):
+                module = importlib.import_module(source)
+        if not hasattr(module, attribute):
+            raise InputError(f"{source} does not define {attribute}")
+        found = getattr(module, attribute)
+    if not (isinstance(found, type) and issubclass(found, Environment)):
+        raise InputError(f"{name!r} is not an environment: it must subclass Scenario")
+    if inspect.isabstract(found):
+        raise InputError(f"{found.__name__} lacks: {', '.join(sorted(found.__abstractmethods__))}")
+    return found
+
+
+def name_of(cls: type[Environment]) -> str:
+    """The name under which `find` gives this class again, in any working directory."""
+    import_path = f"{cls.__module__}:{cls.__qualname__}"
+    for name, bundled in BUNDLED.items():
+        if bundled == import_path:
+            return name
+    file = getattr(inspect.getmodule(cls), "__file__", None)
+    if file is None or "." in cls.__module__:  # A notebook's class, or a package's.
+        return import_path
+    return f"{Path(file).resolve()}:{cls.__qualname__}"
+
+
+def source_of(name: str) -> list[Path]:
+    """Where `find` would look for the code of a world that is not bundled. Runs nothing."""
+    source = name.rpartition(":")[0]
+    if not source or source.endswith(".py"):
+        return [Path(source).resolve()] if source else []
+    top, *rest = source.split(".")
+    found = importlib.util.find_spec(top) if top and top != "__main__" else None
+    roots = (found.submodule_search_locations or [found.origin or ""]) if found else []
+    return [Path(root, *rest).resolve() for root in roots]

@@ -1,0 +1,51 @@
+"""Runs the user's own Python files, and turns their faults into one-line messages."""
+
+import contextlib
+import hashlib
+import sys
+import sysconfig
+import traceback
+import types
+from collections.abc import Iterator
+from pathlib import Path
+
+from .options import InputError
+
+_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
+
+
+@contextlib.contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Reports an exception as bad input, with the deepest line of the user's code that led to it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)[2:]
+        theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        where = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{what} failed{where}: {type(error).__name__}: {cause}") from error
+
+
+def import_file(path: Path) -> types.ModuleType:
+    """Runs a file once for each content that it has. It may import the files beside it."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}")
+    file = path.resolve()
+    with explained(str(path)):
+        source = file.read_bytes()
+        name = f"_jaxmarl_{hashlib.sha256(bytes(file) + source).hexdigest()[:16]}"
+        if name not in sys.modules:
+            module = sys.modules[name] = types.ModuleType(name)  # Dataclasses look it up there.
+            module.__file__ = str(file)
+            sys.path.append(str(file.parent))
+            try:
+                exec(compile(source, file, "exec"), module.__dict__)
+            except BaseException:
+                del sys.modules[name]
+                raise
+            finally:
+                sys.path.remove(str(file.parent))
+    return sys.modules[name]
