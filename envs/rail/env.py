@@ -1,0 +1,167 @@
+"""The rail world: Flatland's actions, observations and rewards on a pool of maps."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from ..base import AgentGroup, Baseline, Environment, Observation, Spec, StepOutput
+from . import dynamics, observation, rewards
+from .generator import generate
+from .pool import build_pool
+from .reader import find_files, read_scenario
+from .scenario import Scenario
+from .settings import DEFAULT_RADIUS, RailOptions
+from .types import DONE, WAITING, Pool, State, Trains, lookup
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@dataclasses.dataclass(frozen=True)
+class Rail(RailOptions, Environment):
+    """Equal to flatland-rl 4.3.0 step for step. The options are those of `RailOptions`."""
+
+    traced: ClassVar[tuple[str, ...]] = ("pool",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scenarios:
+            _ = self.pool  # A bad file should be reported now.
+
+    def maps(self) -> Iterator[Scenario]:
+        """The pool's scenarios in order, read or generated anew, with the options applied."""
+        if self.scenarios:
+            scenarios: Iterator[Scenario] = map(read_scenario, find_files(self.scenarios))
+        else:
+            scenarios = generate(self.recipes(), self.map_count, self.map_seed or 0)
+        seen = set()
+        for scenario in scenarios:
+            seen.add(scenario.breakdowns)
+            yield dataclasses.replace(
+                scenario,
+                breakdowns=self.breakdowns(scenario.breakdowns),
+                step_limit=self.step_limit or scenario.step_limit,
+            )
+        self.check_breakdowns(list(seen))
+
+    @functools.cached_property
+    def pool(self) -> Pool:
+        count = len(find_files(self.scenarios)) if self.scenarios else self.map_count
+        return build_pool(self.maps(), count, *self.speed_changes)
+
+    @property
+    def spec(self) -> Spec:
+        if self.scenarios:
+            count = self.pool.timetable.start.shape[1]
+        else:
+            count = max(recipe.num_trains for recipe in self.recipes())
+        slots, features = observation.num_slots(self.tree_depth), observation.NUM_FEATURES
+        shape = (slots, features) if self.observation == "raw_tree" else (slots * features,)
+        names = tuple(f"train_{index}" for index in range(count))
+        return Spec((AgentGroup(names, team="trains", obs_shape=shape, heads=(5,)),))
+
+    @property
+    def max_steps(self) -> int:
+        return self.pool.max_steps
+
+    def reset(self, key: jax.Array) -> tuple[State, Observation]:
+        return self.reset_to(jax.random.randint(key, (), 0, len(self.pool.rules.step_limit)))
+
+    def reset_to(self, index: jax.Array | int) -> tuple[State, Observation]:
+        """Starts an episode on the pool's map of that number."""
+        count = len(self.pool.rules.step_limit)
+        if isinstance(index, int) and not 0 <= index < count:
+            raise IndexError(f"There is no map {index} in a pool of {count}")
+        return _reset(self, jnp.clip(jnp.asarray(index, jnp.int32), 0, count - 1))
+
+    def step(self, key: jax.Array, state: State, actions: jax.Array) -> tuple[State, StepOutput]:
+        return self.step_with(state, actions, dynamics.draw_breakdowns(self.pool, key, state))
+
+    def step_with(
+        self, state: State, actions: jax.Array, breakdowns: jax.Array
+    ) -> tuple[State, StepOutput]:
+        """A step in which the given breakdowns strike: [trains] their lengths, 0 for none."""
+        return _step(
+            self, state, jnp.asarray(actions, jnp.int32), jnp.asarray(breakdowns, jnp.int32)
+        )
+
+    def observe(self, state: State) -> Observation:
+        if self.observation == "raw_tree":
+            tree = observation.raw_tree(self.pool, state, self.tree_depth)
+        else:
+            radius = self.observation_radius or DEFAULT_RADIUS
+            tree = observation.normalised_tree(self.pool, state, self.tree_depth, radius)
+        return Observation(tree, dynamics.action_mask(self.pool, state), state.status != DONE)
+
+    def present(self, state: State) -> jax.Array:
+        return state.configuration > 0
+
+    def outcome(self, state: State) -> dict[str, jax.Array]:
+        present, done = self.present(state), state.status == DONE
+        return {
+            "arrived": (present & done).sum() / present.sum(),
+            "all_arrived": done.all().astype(jnp.float32),
+            "score": rewards.score(self.pool, state, present),
+        }
+
+    def trains(self, state: State) -> Trains:
+        cell, heading = jnp.divmod(state.configuration, 4)
+        position = lookup(self.pool.track.position, state.map, cell)
+        cell_length = lookup(self.pool.rules.cell_length, state.map)
+        return Trains(
+            position=jnp.where(state.on_map[:, None], position, -1),
+            direction=jnp.where(state.on_map, heading, -1),
+            state=state.status,
+            speed=state.speed / cell_length,
+            progress=state.progress / cell_length,
+            malfunction=state.malfunction,
+        )
+
+    def baselines(self) -> dict[str, Baseline]:
+        return super().baselines() | {"shortest_path": _shortest_path}
+
+    def draw(self, states: list[State]) -> "list[Image]":
+        from .drawing import draw_episode
+
+        return draw_episode(self.pool, states)
+
+
+# These two are compiled, so that a plain Python loop over steps is quick as well.
+@jax.jit
+def _reset(env: Rail, index: jax.Array) -> tuple[State, Observation]:
+    start = lookup(env.pool.timetable.start, index)
+    state = State(
+        map=index,
+        time=jnp.int32(0),
+        configuration=start,
+        status=jnp.where(start > 0, WAITING, DONE).astype(jnp.int32),
+        speed=lookup(env.pool.timetable.start_speed, index),
+        progress=jnp.zeros_like(start),
+        malfunction=jnp.zeros_like(start),
+        returns=jnp.zeros(start.shape, jnp.float32),
+        visits=rewards.no_visits(env.pool),
+    )
+    return state, env.observe(state)
+
+
+@jax.jit
+def _step(
+    env: Rail, before: State, actions: jax.Array, breakdowns: jax.Array
+) -> tuple[State, StepOutput]:
+    chex.assert_equal_shape([before.status, actions, breakdowns])
+    state, forced_stop = dynamics.move(env.pool, before, actions, breakdowns * env.present(before))
+    state, reward = rewards.settle(env, env.pool, before, state, forced_stop)
+    terminated = state.status == DONE
+    out_of_time = state.time >= lookup(env.pool.rules.step_limit, state.map)
+    return state, StepOutput(
+        env.observe(state), reward, terminated, out_of_time & ~terminated.all()
+    )
+
+
+def _shortest_path(env: Rail, key: jax.Array, state: State, obs: Observation) -> jax.Array:
+    return dynamics.shortest_path_actions(env.pool, state)

@@ -1,0 +1,19 @@
+"""The largest inputs accepted. The largest official level is 158 x 158 with 425 trains."""
+
+MAX_SIDE = 512
+MAX_TRAINS = 1024
+MAX_STOPS = 32  # intermediate stops of one train
+MAX_PLATFORMS = 32  # alternatives for one stop
+MAX_STEPS = 1_000_000
+MAX_BREAKDOWN = 30_000  # shares 32 bits with a speed in the tree's lookup
+# A distance (at most four times the cells) multiplied by a denominator must fit 32 bits.
+MAX_RAIL_CELLS = 50_000
+MAX_DENOMINATOR = 10_000
+
+MAX_MAPS = 100_000
+MAX_TABLE_ENTRIES = 20_000_000  # in one table of one map
+MAX_POOL_BYTES = 2 * 2**30
+
+MAX_FILE_BYTES = 512 * 2**20  # the largest level takes 340 MB if saved with its distance map
+MAX_FILE_VALUES = 2_000_000
+MAX_NESTING = 32

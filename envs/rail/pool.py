@@ -1,0 +1,147 @@
+"""Turns scenarios into the pool's tables. Runs on the host."""
+
+import math
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..options import InputError
+from .branches import branch_tables
+from .limits import MAX_DENOMINATOR, MAX_POOL_BYTES, MAX_TABLE_ENTRIES
+from .scenario import Scenario, Train, common_denominator
+from .track import Network
+from .types import Pool, Rules, Stops, Timetable, Track
+
+_LANES = 8  # Branches are read in whole vectors.
+
+
+def build_pool(
+    scenarios: Iterable[Scenario], count: int, acceleration: Fraction, braking: Fraction
+) -> Pool:
+    """The pool of `count` scenarios. One that would be too large is refused as soon as it shows."""
+    maps: list[list[np.ndarray]] = []
+    shapes: list[tuple[int, ...]] = []
+    for scenario in scenarios:
+        try:
+            tables, structure = jax.tree.flatten(_tables(scenario, acceleration, braking))
+        except InputError as error:
+            raise InputError(f"{scenario.name}: {error}") from None
+        shapes = [
+            tuple(map(max, table.shape, shape))
+            for table, shape in zip(tables, shapes or [t.shape for t in tables], strict=True)
+        ]
+        size = 4 * count * sum(map(math.prod, shapes))
+        if size > MAX_POOL_BYTES:
+            raise InputError(
+                f"{count:,} maps as large as {scenario.name} would take {size / 2**30:.1f} GiB, "
+                f"and the limit is {MAX_POOL_BYTES >> 30} GiB. Lower num_maps, or name fewer files."
+            )
+        maps.append(tables)
+
+    stacked = map(_stack, zip(*maps, strict=True), shapes)
+    track, timetable, stops, rules, branches = jax.tree.unflatten(structure, stacked)
+    longest = -(-max(1, int(branches.length.max())) // _LANES) * _LANES
+    pool = Pool(
+        track,
+        timetable,
+        stops if stops.planned.any() else None,
+        rules,
+        branches,
+        max_steps=int(rules.step_limit.max()),
+        longest_branch=longest,
+        line_length=int(branches.start.max()) + longest,
+    )
+    with jax.ensure_compile_time_eval():  # The first use may come while a function is traced.
+        return jax.device_put(pool)
+
+
+def _stack(tables: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    stacked = np.zeros((len(tables), *shape), tables[0].dtype)
+    for index, table in enumerate(tables):
+        stacked[index, ...][tuple(slice(size) for size in table.shape)] = table
+    return stacked
+
+
+def _integers(values: Any) -> Any:
+    return np.asarray(values, np.int32)
+
+
+def _tables(scenario: Scenario, acceleration: Fraction, braking: Fraction) -> tuple[Any, ...]:
+    network = Network(scenario.grid)
+    trains = scenario.trains
+    aims = [(train.target, train.target_headings) for train in trains]
+    targets = {aim: index for index, aim in enumerate(dict.fromkeys(aims))}
+    if len(targets) * len(network.exits) > MAX_TABLE_ENTRIES:
+        raise InputError(
+            f"{len(targets):,} different targets on {len(network.numbers):,} rail cells are too "
+            f"many: their product may be {MAX_TABLE_ENTRIES // 4:,} at most"
+        )
+    speeds = [
+        (t.max_speed, t.max_speed if t.start_speed is None else t.start_speed) for t in trains
+    ]
+    cell_length = common_denominator(acceleration, braking, *(s for pair in speeds for s in pair))
+    if cell_length > MAX_DENOMINATOR:
+        raise InputError(
+            "the speeds, acceleration_delta and braking_delta need a common denominator "
+            f"of at most {MAX_DENOMINATOR:,}"
+        )
+    rows = [
+        (
+            network.configuration(train.start, train.heading),
+            targets[aim],
+            network.numbers[train.target],
+            *(int(speed * cell_length) for speed in pair),
+            train.earliest_departure,
+            train.latest_arrival,
+        )
+        for train, aim, pair in zip(trains, aims, speeds, strict=True)
+    ]
+    rate, shortest, longest = scenario.breakdowns
+    odds: Any = np.asarray(min(round(-math.expm1(-rate) * 2**32), 2**32 - 1), np.uint32)
+    rules = Rules(
+        step_limit=_integers(scenario.step_limit),
+        cell_length=_integers(cell_length),
+        acceleration=_integers(int(acceleration * cell_length)),
+        braking=_integers(int(braking * cell_length)),
+        breakdown_odds=odds,
+        shortest_breakdown=_integers(shortest + 1),
+        longest_breakdown=_integers(longest + 1),
+    )
+    return (
+        _track(scenario, network, [network.distances(*aim) for aim in targets]),
+        Timetable(*_integers(rows).T),
+        _stops(trains, network),
+        rules,
+        branch_tables(network, [network.numbers[cell] for cell, _ in targets]),
+    )
+
+
+def _track(scenario: Scenario, network: Network, distances: list[np.ndarray]) -> Track:
+    cell, heading = np.divmod(np.arange(len(network.exits)), 4)
+    two_levels = np.array([each in scenario.level_free for each in network.cells])
+    return Track(
+        size=_integers(scenario.grid.shape),
+        position=_integers(network.cells),
+        code=_integers(network.codes),
+        move=_integers([network.moves(here) for here in range(len(network.exits))]),
+        resource=_integers(2 * cell + two_levels[cell] * (heading % 2)),
+        distance=_integers(distances),
+    )
+
+
+def _stops(trains: Sequence[Train], network: Network) -> Stops:
+    shape = len(trains), max(len(train.stops) for train in trains)
+    most = max([1, *(len(stop.platforms) for train in trains for stop in train.stops)])
+    planned: Any = np.zeros(shape, bool)
+    platforms: Any = np.zeros((*shape, most), np.int32)
+    times: Any = np.zeros((2, *shape), np.int32)
+    for index, train in enumerate(trains):
+        for rank, stop in enumerate(train.stops):
+            planned[index, rank] = True
+            times[:, index, rank] = stop.latest_arrival, stop.earliest_departure
+            for column, platform in enumerate(stop.platforms):
+                platforms[index, rank, column] = network.configuration(*platform)
+    return Stops(planned, platforms, *times)

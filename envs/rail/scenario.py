@@ -1,0 +1,60 @@
+"""One map with its trains, as generators and the reader hand it over. Lives on the host."""
+
+import dataclasses
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from .track import Cell
+from .types import FAR
+
+
+class Stop(NamedTuple):
+    platforms: tuple[tuple[Cell, int], ...]  # cells and headings, any of which serves the stop
+    latest_arrival: int
+    earliest_departure: int
+
+
+class Train(NamedTuple):
+    start: Cell
+    heading: int
+    target: Cell
+    max_speed: Fraction = Fraction(1)
+    earliest_departure: int = 0
+    latest_arrival: int = FAR
+    stops: tuple[Stop, ...] = ()
+    target_headings: tuple[int, ...] = (0, 1, 2, 3)
+    start_speed: Fraction | None = None  # None: max_speed
+
+
+class Breakdowns(NamedTuple):
+    """Flatland's malfunction parameters. A breakdown lasts one step longer than the draw."""
+
+    rate: float = 0.0
+    min_duration: int = 0
+    max_duration: int = 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scenario:
+    name: str  # for messages: a file, or a generated map's number
+    grid: np.ndarray  # [height, width] uint16 cell codes
+    trains: tuple[Train, ...]
+    step_limit: int
+    breakdowns: Breakdowns = Breakdowns()  # noqa: RUF009
+    level_free: frozenset[Cell] = frozenset()
+
+
+def as_fraction(speed: float) -> Fraction:
+    """Flatland's reading of a float from 0 to 1: 1/k if that is within 0.01, else the decimal."""
+    if speed <= 1e-8:
+        return Fraction(0)
+    nearest = Fraction(1, round(1 / speed))
+    close = abs(float(nearest) - speed) <= 0.01 + 1e-5 * speed  # as numpy.isclose
+    return nearest if close else Fraction(str(speed))
+
+
+def common_denominator(*fractions: Fraction) -> int:
+    return math.lcm(*(fraction.denominator for fraction in fractions))

@@ -1,0 +1,170 @@
+"""Against a live flatland-rl 4.3.0. See requirements.txt, and run with `pytest -m slow tests/rail`.
+
+RAIL_SCALE=10 plays ten times as many scenarios, and the real files to their last step.
+"""
+
+import importlib
+import importlib.metadata
+import itertools
+import os
+import random
+from fractions import Fraction
+
+import jax
+import numpy as np
+import pytest
+
+from jaxmarl import envs
+from jaxmarl.envs.rail.dynamics import grant
+from jaxmarl.envs.rail.reader import find_files, read_scenario
+from jaxmarl.envs.rail.scenario import as_fraction
+from jaxmarl.envs.rail.settings import RailOptions
+from jaxmarl.envs.rail.track import STANDARD_CODES
+
+from .cases import GENTLE, ODD_REWARDS, TRACES, tangle
+from .helpers import DATA, SHARED, assert_replays
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+SCALE = int(os.environ.get("RAIL_SCALE", "1"))
+
+# name -> scenarios at scale 1, generator settings, rules
+KINDS = {
+    "test_0": (8, {"preset": "Test_0"}, {}),
+    "crowded": (2, {"preset": ["Test_2", "Test_1", "Test_3", "Test_4"]}, {"tree_depth": 1}),
+    "deep": (3, {"width": 40, "height": 26, "grid_mode": True}, {"tree_depth": 3}),
+    "stops": (
+        4,
+        {"max_num_cities": 4, "line_length": 3, "p_level_free": 0.7, "speeds": [1, 0.6, 0.33]},
+        ODD_REWARDS | GENTLE,
+    ),
+    "wide": (
+        3,
+        {"width": 40, "height": 40, "max_rail_pairs_in_city": 4, "max_rails_between_cities": 4},
+        {"acceleration_delta": 0.5, "collision_factor": 1.0},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def reference():
+    assert importlib.metadata.version("flatland-rl") == "4.3.0"
+    return importlib.import_module(".reference", __package__)
+
+
+def compare(reference, env, paths, max_steps=None):
+    """Plays each file in flatland-rl, and the map of the same number in `env`."""
+    traces = []
+    for index, (path, scenario) in enumerate(zip(paths, env.maps(), strict=True)):
+        rng = np.random.default_rng(index)
+        policy, rate = reference.MixedPlay(scenario, rng), (0.01, 0.002, 0.04)[index % 3]
+        theirs = reference.load(path, env)
+        trace = reference.record(theirs, policy, rng, env.tree_depth, rate, max_steps)
+        assert_replays(env, trace, index)
+        unseen = np.isnan(trace["tree"][..., 0]).sum()
+        traces.append(
+            [len(trace["done"]), trace["state"].size, sum(trace["state"][-1] == 6), unseen]
+        )
+    steps, trees, arrivals, unseen = np.sum(traces, axis=0)
+    print(f"\n{len(paths)} scenarios, {steps} steps, {arrivals} arrivals, {trees - unseen} trees")
+    print(f"flatland-rl raised on {unseen} more" if unseen else "", end="")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_flatlands_generated_maps(reference, tmp_path, kind):
+    count, settings, rules = KINDS[kind]
+    recipes = itertools.cycle(RailOptions(**settings).recipes())
+    paths = [
+        reference.save(reference.generate(next(recipes), seed), tmp_path / f"{seed}.pkl")
+        for seed in range(1, count * SCALE + 1)
+    ]
+    compare(reference, envs.make("rail", scenarios=tmp_path, **rules), paths)
+
+
+@pytest.mark.parametrize("kind", ["test_0", "stops", "start_goal"])
+def test_our_generated_maps(reference, tmp_path, kind):
+    _, settings, rules = KINDS.get(kind, (0, {"preset": kind}, {}))
+    env = envs.make("rail", num_maps=3 * SCALE, **settings, **rules)
+    paths = [reference.write(each, tmp_path / f"{i}.pkl") for i, each in enumerate(env.maps())]
+    compare(reference, env, paths)
+    for path, ours in zip(paths, env.maps(), strict=True):
+        again = read_scenario(path)
+        assert (again.trains, again.breakdowns) == (ours.trains, ours.breakdowns)
+
+
+@pytest.mark.parametrize("rules", [{"tree_depth": 3}, GENTLE], ids=["deep", "gentle"])
+def test_tangles(reference, tmp_path, rules):
+    seeds = range(1000 * len(rules), 1000 * len(rules) + 20 * SCALE)
+    paths = [reference.write(tangle(seed), tmp_path / f"{seed}.pkl") for seed in seeds]
+    compare(reference, envs.make("rail", scenarios=tmp_path, **ODD_REWARDS, **rules), paths)
+
+
+@pytest.mark.parametrize("source", ["wheel", "shared"])
+def test_real_files(reference, source):
+    if source == "wheel":
+        folder = importlib.metadata.distribution("flatland-rl").locate_file("env_data")
+    elif not (folder := SHARED / "flatland-files").is_dir():
+        pytest.skip(f"{folder} is not there")
+    paths = find_files([str(folder)])
+    if source == "wheel":
+        (outdated,) = (path for path in paths if path.name == "test_env_loop.pkl")
+        with pytest.raises(AttributeError, match="RailAgentStatus"):
+            reference.load(outdated, RailOptions())
+        paths.remove(outdated)
+    assert len(paths) == {"wheel": 18, "shared": 2}[source]
+    env = envs.make("rail", scenarios=paths)
+    compare(reference, env, paths, max_steps=100 if SCALE == 1 else None)
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_recorded_traces_are_what_flatland_plays(reference, name):
+    recorder = importlib.import_module(".record", __package__)
+    saved = np.load(DATA / f"{name}.npz")
+    for key, value in recorder.play(name).items():
+        np.testing.assert_array_equal(saved[key], value, err_msg=key)
+
+
+def test_every_cell_heading_and_action(reference):
+    recorder = importlib.import_module(".record", __package__)
+    assert set(reference.RailGridTransitionMap(1, 1).transitions.transitions_all) == STANDARD_CODES
+    np.testing.assert_array_equal(np.load(DATA / "moves.npz")["heading"], recorder.moves())
+
+
+def test_conflicts(reference):
+    from flatland.envs.agent_chains import MotionCheck
+
+    rng, cases, expected = random.Random(0), [], []
+    for _ in range(2000 * SCALE):
+        cells = range(1, rng.randint(9, 14))
+        holds = [cell * (rng.random() < 0.85) for cell in rng.sample(cells, 8)]
+        wishes = rng.sample(cells, 8) if rng.random() < 0.5 else rng.choices(cells, k=8)
+        wants = [w * (w != h and rng.random() < 0.9) for w, h in zip(wishes, holds, strict=True)]
+        check = MotionCheck()
+        for index, (held, wanted) in enumerate(zip(holds, wants, strict=True)):
+            check.add_agent(index, held or None, wanted or held or None)
+        check.find_conflicts()
+        cases.append((holds, wants))
+        expected.append([check.check_motion(index, None) for index in range(8)])
+    np.testing.assert_array_equal(jax.vmap(grant)(*np.swapaxes(cases, 0, 1)), expected)
+
+
+def test_speeds_are_read_alike(reference):
+    for thousandths in range(1001):
+        speed = thousandths / 1000
+        assert as_fraction(speed) == reference.SpeedCounter(speed).speed, speed
+
+
+def test_files_saved_with_extras(reference, tmp_path):
+    """A tree observation and a distance map leave more classes in the file."""
+    env = reference.generate(RailOptions().recipes()[0], seed=1)
+    plain = read_scenario(reference.save(env, tmp_path / "plain.pkl"))
+    builder = reference.TreeObsForRailEnv(2)
+    builder.reset(env)
+    builder.get_many(env.get_agent_handles())
+    reference.RailEnvPersister.save(env, tmp_path / "extras.pkl", save_distance_maps=True)
+    assert read_scenario(tmp_path / "extras.pkl").trains == plain.trains
+    assert plain.breakdowns == (1 / 540, 20, 50)
+    assert {train.max_speed for train in plain.trains} <= {Fraction(1, k) for k in (1, 2, 3, 4)}
+
+    env.step({})
+    with pytest.raises(envs.InputError, match=r"late\.pkl: .* middle of an episode"):
+        read_scenario(reference.save(env, tmp_path / "late.pkl"))
