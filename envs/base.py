@@ -5,10 +5,11 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .options import Options
 
@@ -81,6 +82,13 @@ class Spec:
         return max(group.vector_size for group in self.groups)
 
     @property
+    def action_mask(self) -> np.ndarray:
+        """[agents, actions] bool: true but for padding."""
+        sizes = [g.vector_size if self.continuous else g.num_actions for g in self.groups]
+        per_agent = np.repeat(sizes, [group.count for group in self.groups])
+        return np.arange(max(sizes)) < per_agent[:, None]
+
+    @property
     def slices(self) -> tuple[slice, ...]:
         """Each group's place on the agent axis."""
         edges = itertools.accumulate((group.count for group in self.groups), initial=0)
@@ -114,6 +122,8 @@ class Environment(Options, abc.ABC):
     Large read-only arrays belong in a cached property that `traced` names. They then enter a
     compiled function as arguments whenever the environment does.
     """
+
+    objective: ClassVar[str] = "return"  # or a key of `outcome`: the best policy has the most
 
     @property
     @abc.abstractmethod

@@ -78,6 +78,14 @@ class Options:
     def to_mapping(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in option_types(type(self))}
 
+    def replace(self, **changes: Any) -> Self:
+        return self.from_mapping(self.to_mapping() | changes)
+
+    def refuse_unless(self, applies: bool, option: str, reason: str) -> None:
+        """Refuses an option that was changed from its default where it would do nothing."""
+        if not applies and getattr(self, option) != getattr(type(self), option):
+            raise OptionError(f"{option} has no effect {reason}")
+
     def _flatten(self) -> tuple[list[Any], tuple[tuple[str, Any], ...]]:
         static = tuple(item for item in self.to_mapping().items() if item[0] not in self.traced)
         return [getattr(self, name) for name in self.traced], static

@@ -1,1 +1,29 @@
 """Multi-agent reinforcement learning in one compiled JAX loop."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import envs
+    from .config_files import load_config
+    from .policy import Policy, load_policy
+    from .runner import Result, train
+
+__all__ = ["Policy", "Result", "envs", "load_config", "load_policy", "train"]
+
+_HOMES = {
+    "load_config": "config_files",
+    "Policy": "policy",
+    "load_policy": "policy",
+    "Result": "runner",
+    "train": "runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `--help` and the worlds do not wait for Orbax and Flax."""
+    if name == "envs":
+        return importlib.import_module(".envs", __name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

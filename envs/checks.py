@@ -1,0 +1,113 @@
+"""Tells the author of a world what is wrong with it."""
+
+import inspect
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .base import Environment, Observation, random_actions
+from .options import InputError, option_types
+from .user_code import explained
+
+EPISODES = 8
+MAX_STEPS = 200
+
+
+def check(env: Environment) -> None:
+    """Plays a few random episodes, compiled and vmapped. Raises a ValueError at the first fault."""
+    check_shapes(env)
+    name = type(env).__name__
+
+    def play(key: jax.Array) -> Any:
+        def step(carry: Any, key: jax.Array) -> Any:
+            state, obs, over = carry
+            action_key, step_key = jax.random.split(key)
+            state, out = env.step(step_key, state, random_actions(env, action_key, state, obs))
+            return (state, out.obs, over | out.done), (out, over)
+
+        reset_key, step_key = jax.random.split(key)
+        state, obs = env.reset(reset_key)
+        keys = jax.random.split(step_key, min(env.max_steps, MAX_STEPS))
+        return obs, *jax.lax.scan(step, (state, obs, False), keys)[1]
+
+    keys = jax.random.split(jax.random.key(0), EPISODES)
+    with explained(f"Playing {name}"):
+        # Traced twice, so that randomness from outside the key shows up as a difference.
+        plays = [jax.jit(lambda keys: jax.vmap(play)(keys))(keys) for _ in range(2)]
+    first, outs, over = jax.device_get(plays[0])
+
+    if np.isnan(first.agents).any():
+        raise InputError(f"{name}: an observation after reset is NaN")
+    faults = {"observation": np.isnan(outs.obs.agents), "reward": ~np.isfinite(outs.reward)}
+    for what, bad in faults.items():
+        bad = bad.reshape(*outs.reward.shape, -1).any(-1) & ~over[..., None]
+        for _, step, agent in np.argwhere(bad)[:1]:
+            who = env.spec.names[agent]
+            raise InputError(f"{name}: the {what} of {who} is not finite at step {step + 1}")
+    if not jax.tree.all(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), *plays)):
+        raise InputError(f"{name}: one key gave two episodes. Draw from the key, not from NumPy")
+    if env.max_steps <= MAX_STEPS and not outs.done.any(1).all():
+        raise InputError(f"{name}: an episode outlasted max_steps ({env.max_steps})")
+
+
+def check_shapes(env: Environment) -> None:
+    """The part of `check` that only traces."""
+    name = type(env).__name__
+    declared = inspect.get_annotations(type(env))
+    if "__dataclass_fields__" not in vars(type(env)) and set(declared) - {"words", "objective"}:
+        raise InputError(f"{name} has options, so it needs @dataclasses.dataclass(frozen=True)")
+    for option in option_types(type(env)):
+        if option not in env.traced and getattr(env, option).__hash__ is None:
+            raise InputError(f"{name}.{option} must be hashable: use a tuple or a number")
+
+    key = jax.eval_shape(jax.random.key, 0)
+    with explained(f"{name}.reset"):
+        spec = env.spec
+        state, obs = jax.eval_shape(env.reset, key)
+    _check_observation(f"{name}.reset", obs, spec.num_agents)
+    with explained(f"{name}.step"):
+        actions = jax.eval_shape(lambda *given: random_actions(env, *given), key, state, obs)
+        next_state, out = jax.eval_shape(env.step, key, state, actions)
+    _check_observation(f"{name}.step", out.obs, spec.num_agents)
+    _expect(f"{name}: reward", out.reward, (spec.num_agents,), jnp.float32)
+    _expect(f"{name}: terminated", out.terminated, (spec.num_agents,), bool)
+    _expect(f"{name}: truncated", out.truncated, (), bool)
+
+    before, after = _described((state, obs)), _described((next_state, out.obs))
+    for path in before | after:
+        if before.get(path) != after.get(path):
+            raise InputError(
+                f"{name}: {path} is {before.get(path, 'missing')} after reset but "
+                f"{after.get(path, 'missing')} after a step; it must keep its shape and type"
+            )
+    for hook in (env.outcome, env.events):
+        with explained(f"{name}.{hook.__name__}"):
+            metrics = dict(jax.eval_shape(hook, state))
+        for metric, value in metrics.items():
+            _expect(f"{name}.{hook.__name__}: {metric}", value, (), value.dtype)
+
+
+def _check_observation(source: str, obs: Any, agents: int) -> None:
+    if not isinstance(obs, Observation):
+        raise InputError(f"{source} must give an Observation, not {type(obs).__name__}")
+    _expect(f"{source}: obs.agents", obs.agents, (agents, *obs.agents.shape[1:]), obs.agents.dtype)
+    _expect(
+        f"{source}: obs.action_mask", obs.action_mask, (agents, obs.action_mask.shape[-1]), bool
+    )
+    _expect(f"{source}: obs.active", obs.active, (agents,), bool)
+
+
+def _expect(what: str, value: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    if (value.shape, value.dtype) != (shape, dtype):
+        wanted = f"{np.dtype(dtype)}{list(shape)}"
+        raise InputError(f"{what} must be {wanted}, not {value.dtype}{list(value.shape)}")
+
+
+def _described(state_and_obs: tuple[Any, Observation]) -> dict[str, str]:
+    return {
+        root + jax.tree_util.keystr(path): f"{leaf.dtype}{list(leaf.shape)}"
+        for root, tree in zip(("state", "obs"), state_and_obs, strict=True)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

@@ -1,0 +1,1 @@
+"""One file for each scenario: set-up, observation and reward."""

@@ -1,0 +1,17 @@
+"""The learners. Each sees a spec and batches, never a world."""
+
+from typing import TYPE_CHECKING
+
+from ..envs import Spec
+from .options import LearnerOptions, MADDPGOptions
+
+if TYPE_CHECKING:
+    from .base import Algorithm
+
+
+def build(options: LearnerOptions, spec: Spec) -> "Algorithm":
+    """The algorithm that these options describe. Their rates may be tracers."""
+    from .maddpg import MADDPG  # Flax and Optax take a second to import.
+
+    assert isinstance(options, MADDPGOptions)
+    return MADDPG(options, spec)

@@ -1,0 +1,40 @@
+"""From an actor's outputs to actions. Arrays are [..., entries], with the heads side by side."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+SMOOTHING_CLIP = 2.5  # standard deviations, as in TD3
+FORBIDDEN = -1e9
+
+
+def split_heads(logits: jax.Array, heads: tuple[int, ...]) -> list[jax.Array]:
+    return jnp.split(logits, np.cumsum(heads)[:-1], axis=-1)
+
+
+def softmax_heads(logits: jax.Array, heads: tuple[int, ...], hard: bool) -> jax.Array:
+    """A softmax for each head. If `hard`, its one-hot, with the gradient of the softmax."""
+    vectors = []
+    for head in split_heads(logits, heads):
+        soft = jax.nn.softmax(head)
+        if hard:
+            one_hot = jax.nn.one_hot(head.argmax(-1), head.shape[-1])
+            soft = one_hot + (soft - jax.lax.stop_gradient(soft))
+        vectors.append(soft)
+    return jnp.concatenate(vectors, -1)
+
+
+def best_action(logits: jax.Array, heads: tuple[int, ...]) -> jax.Array:
+    """The integer action made of each head's largest entry. The first head varies fastest."""
+    choices = [head.argmax(-1) for head in split_heads(logits, heads)]
+    return jnp.ravel_multi_index(choices[::-1], heads[::-1], mode="clip")
+
+
+def squash(logits: jax.Array) -> jax.Array:
+    """A continuous action in [0, 1]."""
+    return (jnp.tanh(logits) + 1) / 2
+
+
+def jitter(action: jax.Array, normal: jax.Array, scale: float) -> jax.Array:
+    """Adds clipped Gaussian noise, whose `scale` is a share of half the action range."""
+    return (action + normal.clip(-SMOOTHING_CLIP, SMOOTHING_CLIP) * scale / 2).clip(0, 1)

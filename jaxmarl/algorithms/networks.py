@@ -1,0 +1,60 @@
+"""Networks for a group of like agents: one copy that all share, or one copy each."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Dense(nn.Module):
+    """[count, batch, inputs], or [batch, inputs] for all copies alike -> [count, batch, width]."""
+
+    copies: int
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.copies, x.shape[-1], self.width)
+        kernel = self.param("kernel", nn.initializers.zeros, shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.copies, 1, self.width))
+        if self.copies == 1:
+            # Agents become rows of one plain matrix product.
+            return (x.reshape(-1, x.shape[-1]) @ kernel[0]).reshape(
+                -1, x.shape[-2], self.width
+            ) + bias
+        return jnp.broadcast_to(x, (self.copies, *x.shape[-2:])) @ kernel + bias
+
+
+class MLP(nn.Module):
+    copies: int
+    hidden: tuple[int, ...]
+    outputs: int
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, shift: jax.Array | None = None) -> jax.Array:
+        """`shift` is added to the first layer's output."""
+        for depth, width in enumerate(self.hidden):
+            x = Dense(self.copies, width, name=f"hidden_{depth}")(x)
+            if depth == 0 and shift is not None:
+                x = x + shift
+            x = nn.relu(jax.nn.standardize(x) if self.layer_norm else x)
+        return Dense(self.copies, self.outputs, name="output")(x)
+
+
+def initial_params(key: jax.Array, build: Callable[[jax.Array], Any]) -> Any:
+    """Glorot-uniform kernels and zero biases for whatever networks `build(key)` initialises.
+
+    All come from one draw, because XLA compiles each draw anew, at about 0.2 s apiece.
+    """
+    leaves, structure = jax.tree.flatten_with_path(jax.eval_shape(build, key))
+    sizes = [leaf.size for _, leaf in leaves]
+    draws = jax.random.uniform(key, (sum(sizes),), minval=-1, maxval=1)
+    params = []
+    for (path, leaf), draw in zip(leaves, jnp.split(draws, np.cumsum(sizes)[:-1]), strict=True):
+        bound = np.sqrt(6 / sum(leaf.shape[1:])) if path[-1].key == "kernel" else 0
+        params.append(draw.reshape(leaf.shape) * np.float32(bound))
+    return jax.tree.unflatten(structure, params)

@@ -1,0 +1,192 @@
+"""Orbax checkpoints: one folder for each step, with a format version and checksums."""
+
+import contextlib
+import dataclasses
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from .envs import InputError
+from .errors import RunError, warn
+from .workdir import CHECKPOINTS
+
+FORMAT_VERSION = 1
+_MARKER = "_CHECKPOINT_METADATA"
+
+T = TypeVar("T")
+
+
+class Damaged(InputError):
+    """A checkpoint that is incomplete, or whose bytes have changed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """Holds the items `state`, `policy` and `best`. Reading never changes the folder."""
+
+    path: Path
+
+    @property
+    def step(self) -> int:
+        return int(self.path.name)
+
+    def notes(self) -> dict[str, Any]:
+        """What was saved beside the arrays: config, spec, progress."""
+        with self._reading():
+            notes = ocp.checkpointables_metadata(self.path).custom_metadata
+            version = notes["format_version"]
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {version}, but this release reads format "
+                f"{FORMAT_VERSION}. Upgrade jaxmarl-trainer to open it."
+            )
+        return notes
+
+    def load(self, item: str, like: Any) -> Any:
+        """One item, with the structure, shapes and any shardings of `like`."""
+        expected = self.notes()["checksums"][item]
+        with self._reading():
+            arrays = ocp.load_checkpointables(self.path, {item: _named(like)})[item]
+        if _checksum(arrays) != expected:
+            raise Damaged(f"The checkpoint {self.path} is damaged: its {item} fails the checksum")
+        return jax.tree.map_with_path(
+            lambda path, leaf: (
+                arrays[_name(path)] if leaf.size else np.zeros(leaf.shape, leaf.dtype)
+            ),
+            like,
+        )
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, PermissionError):
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise Damaged(f"The checkpoint {self.path} is damaged: {_cause(error)}") from error
+
+
+def of_run(run: Path) -> list[Checkpoint]:
+    """A run folder's checkpoints, newest first."""
+    folders = (run / CHECKPOINTS).glob("*")
+    found = [Checkpoint(path.resolve()) for path in folders if re.fullmatch("[0-9]+", path.name)]
+    return sorted(found, key=lambda checkpoint: -checkpoint.step)
+
+
+def under(path: Path) -> list[Checkpoint]:
+    """The checkpoints, newest first, of the run under `path` that was saved last."""
+    if not path.is_dir():
+        raise InputError(f"There is no checkpoint under {path}: it is not a folder")
+    path = path.resolve()
+    if path.name.isdecimal() and (path / _MARKER).exists():
+        return [Checkpoint(path)]
+    if found := of_run(path) or (path.name == CHECKPOINTS and of_run(path.parent)):
+        return found
+    markers = [m for m in path.rglob(f"{CHECKPOINTS}/*/{_MARKER}") if m.parent.name.isdecimal()]
+    if not markers:
+        raise InputError(f"There is no checkpoint under {path}")
+    return of_run(max(markers, key=lambda marker: marker.stat().st_mtime).parents[2])
+
+
+def first_intact(
+    checkpoints: list[Checkpoint], read: Callable[[Checkpoint], T], quiet: bool = False
+) -> T:
+    """Reads the first checkpoint that can be read, and says which ones could not."""
+    for checkpoint in checkpoints[:-1]:
+        try:
+            return read(checkpoint)
+        except Damaged as error:
+            if not quiet:
+                warn(f"{error}. Trying the one before it.")
+    return read(checkpoints[-1])
+
+
+def set_aside(checkpoint: Checkpoint) -> None:
+    """Moves a damaged checkpoint out of the way without deleting it."""
+    folder = checkpoint.path.parents[1] / "damaged"
+    folder.mkdir(exist_ok=True)
+    checkpoint.path.rename(folder / f"{checkpoint.step}-{len(list(folder.iterdir()))}")
+    warn(f"Moved the damaged checkpoint {checkpoint.step} to {folder}.")
+
+
+class Saver:
+    """Saves in the background. Older checkpoints go only after a new one is complete."""
+
+    def __init__(self, run: Path, keep: int) -> None:
+        policies = ocp.training.preservation_policies
+        best = policies.BestN(
+            get_metric_fn=lambda metrics: metrics["rank"],
+            n=1,
+            keep_checkpoints_without_metrics=False,
+        )
+        self.folder = run.resolve() / CHECKPOINTS
+        with self._writing():
+            self._checkpointer = ocp.training.Checkpointer(
+                self.folder,
+                preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), best]),
+                cleanup_tmp_directories=True,
+            )
+
+    def save(
+        self, step: int, items: dict[str, Any], notes: dict[str, Any], rank: float | None
+    ) -> None:
+        arrays = {item: _named(tree) for item, tree in items.items()}
+        checksums = {item: _checksum(named) for item, named in arrays.items()}
+        with self._writing():
+            self._checkpointer.wait()
+            self._checkpointer.save_checkpointables_async(
+                step,
+                arrays,
+                force=True,
+                metrics=None if rank is None else {"rank": rank},
+                custom_metadata=notes | {"format_version": FORMAT_VERSION, "checksums": checksums},
+            )
+
+    def check(self) -> None:
+        """Raises the error of a save that failed in the background."""
+        if not self._checkpointer.is_saving_in_progress():
+            with self._writing():
+                self._checkpointer.wait()
+
+    def close(self) -> None:
+        with self._writing():
+            self._checkpointer.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise RunError(
+                f"Could not save a checkpoint in {self.folder}: {_cause(error)}. "
+                "The earlier checkpoints are intact, and the same command resumes from them."
+            ) from error
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".").replace("/", ":")
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    """Leaves by path, without the empty ones, which Orbax cannot save."""
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
+
+
+def _checksum(arrays: dict[str, Any]) -> int:
+    """Orbax itself does not notice a changed byte inside an array."""
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum
+
+
+def _cause(error: BaseException) -> str:
+    text = str(error)
+    known = re.search("No space left on device|Disk quota exceeded|File too large", text)
+    return known[0] if known else f"{type(error).__name__}: {text.partition(chr(10))[0][:160]}"

@@ -1,0 +1,158 @@
+"""The `jaxmarl` command: flags, help and exit codes. The work is in `commands`."""
+
+import dataclasses
+import difflib
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from .errors import RunError
+
+OVERRIDE = "config."
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+FLAGS = {
+    "config": "a bundled name, a .py file or a .yaml file",
+    "workdir": "the run folder; the same one resumes (default: a new one in runs/)",
+    "restore": "start a new folder from the newest checkpoint under this path",
+    "checkpoint": "best (default), latest or a step",
+    "run": "which of several seeds or sweep points (default: the best)",
+    "policy": "a baseline to play without a run: random or, on the rail, shortest_path",
+    "episodes": "how many to play (default: 1000)",
+    "seed": "chooses the episodes (default: 0)",
+    "json": "print one JSON object",
+    "out": "the file to write",
+    "delay": "seconds between the frames of a GIF (default: 0.1)",
+    "frame": "the step that a PNG shows (default: the last)",
+}
+SWITCHES = {"json"}
+_PLAYING = ("checkpoint", "run", "policy", "config", "seed")
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    summary: str
+    arguments: str
+    most_arguments: float
+    flags: tuple[str, ...]
+    overrides: str | None = None  # what --config.KEY may set
+
+
+COMMANDS = {
+    "train": Command("train, or resume a run", "", 0, ("config", "workdir", "restore"), "KEY"),
+    "config": Command("print the resolved config as YAML", "", 0, ("config",), "KEY"),
+    "eval": Command("score a policy", "[RUN]", 1, (*_PLAYING, "episodes", "json"), "env.KEY"),
+    "render": Command(
+        "draw an episode as a GIF or PNG",
+        "[RUN]",
+        1,
+        (*_PLAYING, "out", "delay", "frame"),
+        "env.KEY",
+    ),
+}
+
+
+class UsageError(ValueError):
+    pass
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    name, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help", "help") or (name in COMMANDS and {"-h", "--help"} & set(words)):
+        print(usage(name))
+        return
+    try:
+        arguments, options = parse(name, words)
+    except (UsageError, flags.Error) as error:
+        _exit(f"{error} See `jaxmarl {name + ' ' if name in COMMANDS else ''}--help`.", BAD_INPUT)
+
+    try:
+        _run(name, arguments, options)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+
+
+def _run(name: str, arguments: list[str], options: dict[str, Any]) -> None:
+    from .envs import InputError
+
+    # Orbax logs a traceback for each failure that it also raises, and that we then report.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    try:
+        importlib.import_module(f".commands.{name}", __package__).run_command(*arguments, **options)
+    except InputError as error:
+        _exit(str(error), BAD_INPUT)
+    except (RunError, OSError) as error:
+        _exit(str(error), FAILED)
+
+
+def _exit(message: str, code: int) -> Any:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def parse(name: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """The positional arguments, and the flags that were given. Values stay text."""
+    if name not in COMMANDS:
+        raise UsageError(f"There is no command {name!r}.{_nearest(name, COMMANDS)}")
+    command, values = COMMANDS[name], flags.FlagValues()
+    values.set_gnu_getopt()
+    for flag in command.flags:
+        define: Any = flags.DEFINE_bool if flag in SWITCHES else flags.DEFINE_string
+        define(flag, None, FLAGS[flag], flag_values=values)
+
+    words = values.read_flags_from_files(words)
+    for place, word in enumerate(words):
+        flag = word.lstrip("-").partition("=")[0]
+        if (
+            command.overrides
+            and word.startswith("-")
+            and flag.removeprefix("no").startswith(OVERRIDE)
+        ):
+            # Any key becomes a flag here. The config knows the types, and which keys exist.
+            if "=" not in word and (words[place + 1 :] or ["--"])[0].startswith("--"):
+                words[place] = f"--{flag.removeprefix('no')}={not flag.startswith('no')}"
+            if (flag := flag.removeprefix("no")) not in values:
+                flags.DEFINE_string(flag, None, "override", flag_values=values)
+    try:
+        arguments = values(["jaxmarl", *words])[1:]
+    except flags.UnrecognizedFlagError as error:
+        hint = _nearest(error.flagname, command.flags, "--")
+        if not hint and command.overrides == "KEY":
+            hint = f" A config key is set as --config.{error.flagname}=VALUE."
+        raise UsageError(f"There is no flag --{error.flagname}.{hint}") from None
+    if len(arguments) > command.most_arguments:
+        raise UsageError(f"Unexpected argument {arguments[-1]!r}. Flags are written --name=value.")
+
+    given = {flag: values[flag].value for flag in values if values[flag].present}
+    options = {flag: value for flag, value in given.items() if not flag.startswith(OVERRIDE)}
+    for flag in (flag for flag, value in options.items() if value == ""):
+        raise UsageError(f"--{flag} needs a value.")
+    if command.overrides:
+        options["overrides"] = {
+            flag.removeprefix(OVERRIDE): given[flag] for flag in given if flag not in options
+        }
+    return arguments, options
+
+
+def usage(name: str) -> str:
+    if name not in COMMANDS:
+        rows = {name: command.summary for name, command in COMMANDS.items()}
+        head = "Usage: jaxmarl COMMAND [flags]\n\n`jaxmarl COMMAND --help` lists a command's flags."
+    else:
+        command = COMMANDS[name]
+        rows = {f"--{flag}": FLAGS[flag] for flag in command.flags}
+        if command.overrides:
+            rows[f"--config.{command.overrides}=VALUE"] = "override a config key"
+        line = " ".join(filter(None, ("Usage: jaxmarl", name, command.arguments, "[flags]")))
+        head = f"{line}\n\n{command.summary[0].upper()}{command.summary[1:]}."
+    width = max(map(len, rows))
+    return "\n".join([head, "", *(f"  {left:{width}}  {right}" for left, right in rows.items())])
+
+
+def _nearest(word: str, known: Any, prefix: str = "") -> str:
+    matches = difflib.get_close_matches(word, known, n=1, cutoff=0.7)
+    return f" Did you mean {prefix}{matches[0]}?" if matches else ""

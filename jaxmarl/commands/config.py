@@ -1,0 +1,19 @@
+"""jaxmarl config"""
+
+from typing import Any
+
+from ..config import Config
+from ..config_files import bundled, load_config
+from ..envs import InputError
+
+
+def resolve(source: Any, overrides: dict[str, str]) -> Config:
+    if source is None:
+        raise InputError(f"Give --config: a .py or .yaml file, or one of {', '.join(bundled())}.")
+    config = load_config(source, overrides)
+    config.check_fit()
+    return config
+
+
+def run_command(overrides: dict[str, str], config: str | None = None) -> None:
+    print(resolve(config, overrides).to_yaml(), end="")

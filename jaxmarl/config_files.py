@@ -1,0 +1,155 @@
+"""Reads a config from a bundled name, a Python file or a YAML file, and applies overrides."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .config import Config
+from .envs import InputError
+from .envs.options import suggest
+from .envs.user_code import explained, import_file
+
+MAX_YAML_BYTES = 1_000_000
+MAX_VALUES = 100_000
+MAX_DEPTH = 16
+
+
+def bundled() -> dict[str, Path]:
+    from . import configs
+
+    return {file.stem: file for file in sorted(Path(configs.__file__).parent.glob("[!_]*.py"))}
+
+
+def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`source` is a bundled name, a path, a mapping, a ConfigDict or a Config.
+
+    `overrides` has dotted keys, such as {"algo.lr": 1e-3}.
+    """
+    if isinstance(source, Config) and not overrides:
+        return source
+    return Config.from_tree(load_tree(source, overrides or {}))
+
+
+def load_tree(source: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The nested values, not yet validated."""
+    origin = "The config"
+    if isinstance(source, str | os.PathLike):
+        origin, source = str(source), _read(source)
+    elif isinstance(source, Config):
+        source = source.to_tree()
+    if not hasattr(source, "items"):
+        raise InputError(f"{origin} must give keys with values, not {type(source).__name__}")
+    tree = _Copier(origin).copy(source)
+    for key, value in overrides.items():
+        _put(tree, key, value)
+    return tree
+
+
+def _read(source: str | os.PathLike[str]) -> Any:
+    path = bundled().get(str(source)) or Path(source).expanduser()
+    suffix = path.suffix.lower()
+    if suffix not in (".py", ".yaml", ".yml"):
+        raise InputError(
+            f"{str(source)!r} is not a bundled config, a .py file or a .yaml file. "
+            + suggest(source, bundled())
+        )
+    if not path.is_file():
+        hint = f" For the bundled one, use --config={path.stem}." * (path.stem in bundled())
+        raise InputError(f"There is no config file {path}.{hint}")
+    if suffix != ".py":
+        return read_yaml(path)
+    module = import_file(path)
+    if not hasattr(module, "get_config"):
+        raise InputError(f"{path} must define get_config()")
+    with explained(f"get_config() of {path}"):
+        return module.get_config()
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves plain scalars as text, for the option's type to read as it does a flag.
+
+    YAML 1.1 itself would take 1e-3 for text, 010 for eight and 1:30 for ninety.
+    """
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in seen:
+                problem = (
+                    f"{key.value} is given twice" if key.id == "scalar" else "a key is no text"
+                )
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        super().flatten_mapping(node)
+        if len(node.value) > MAX_VALUES:  # Merges of merges grow exponentially.
+            raise yaml.MarkedYAMLError(problem="too many merged keys", problem_mark=node.start_mark)
+
+
+def read_yaml(path: Path) -> Any:
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_YAML_BYTES:,} bytes")
+    try:
+        tree = yaml.load(path.read_bytes(), _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = " ".join(filter(None, (error.context, error.problem)))
+        raise InputError(f"{path}{line}: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path} is not UTF-8 text: {error.reason}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested more than {MAX_DEPTH} levels deep") from None
+    except ValueError as error:  # A tag that does not fit its value, such as `!!int x`.
+        raise InputError(f"{path}: {error}") from None
+    if tree is None:
+        raise InputError(f"{path} is empty")
+    return tree
+
+
+class _Copier:
+    """Copies to plain dicts and lists, expands dotted keys, and stops at the limits."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin, self.values = origin, 0
+
+    def copy(self, value: Any, depth: int = 0) -> Any:
+        self.values += 1
+        if depth > MAX_DEPTH or self.values > MAX_VALUES:
+            limits = f"{MAX_DEPTH} levels of nesting or {MAX_VALUES:,} values"
+            raise InputError(f"{self.origin} has more than {limits}")
+        if isinstance(value, list | tuple):
+            return [self.copy(item, depth + 1) for item in value]
+        if not hasattr(value, "items"):
+            return value
+        tree: dict[str, Any] = {}
+        for key, item in sorted(value.items(), key=lambda pair: "." in str(pair[0])):
+            if _put(tree, str(key), self.copy(item, depth + 1)):
+                raise InputError(f"{self.origin} gives {key} twice")
+        return tree
+
+
+def _put(tree: dict[str, Any], key: str, value: Any) -> bool:
+    """Sets a dotted key, and tells whether it had a value."""
+    *sections, last = key.split(".")
+    if len(sections) > MAX_DEPTH:
+        raise InputError(f"{key[:40]}... has more than {MAX_DEPTH} levels of nesting")
+    for name in sections:
+        if tree.get(name) is None:
+            tree[name] = {}
+        if not isinstance(tree[name], dict):
+            raise InputError(f"{key} cannot be set: {name} is a value, not a section")
+        tree = tree[name]
+    replaced = last in tree
+    tree[last] = value
+    return replaced

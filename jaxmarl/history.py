@@ -1,0 +1,65 @@
+"""What the host remembers of a run, and saves with each checkpoint."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+
+@dataclasses.dataclass
+class Standing:
+    """One run's evaluations so far."""
+
+    best_step: int | None = None
+    best_rank: float | None = None
+    best_return: float | None = None  # of the best policy
+    highest_return: float | None = None  # which `stop_return` is compared with
+    diverged_at: int | None = None
+
+
+@dataclasses.dataclass
+class History:
+    runs: list[Standing]
+    best_policies: Any  # NumPy arrays, [runs, ...]
+    seconds: float = 0.0
+    restored_from: str | None = None
+
+    @classmethod
+    def from_notes(cls, notes: dict[str, Any], best_policies: Any = None) -> "History":
+        runs = [Standing(**run) for run in notes["runs"]]
+        return cls(runs, best_policies, notes["seconds"], notes["restored_from"])
+
+    def to_notes(self) -> dict[str, Any]:
+        runs = [dataclasses.asdict(run) for run in self.runs]
+        return {"runs": runs, "seconds": self.seconds, "restored_from": self.restored_from}
+
+    @property
+    def live(self) -> list[int]:
+        return [number for number, run in enumerate(self.runs) if run.diverged_at is None]
+
+    @property
+    def best_run(self) -> int:
+        """The run with the best evaluation, or before any the first that has not diverged."""
+        ranks = {n: run.best_rank for n, run in enumerate(self.runs) if run.best_rank is not None}
+        return max(ranks, key=ranks.__getitem__) if ranks else self.live[0]
+
+    def record(self, step: int, policies: Any, returns: np.ndarray, ranks: np.ndarray) -> None:
+        improved = np.zeros(len(self.runs), bool)
+        for number in self.live:
+            run, rank, value = self.runs[number], float(ranks[number]), float(returns[number])
+            if run.highest_return is None or value > run.highest_return:
+                run.highest_return = value
+            if run.best_rank is None or rank >= run.best_rank:
+                run.best_step, run.best_rank, run.best_return = step, rank, value
+                improved[number] = True
+        self.best_policies = jax.tree.map(
+            lambda new, old: np.where(improved, np.asarray(new).T, old.T).T.copy(),
+            policies,
+            self.best_policies,
+        )
+
+    def reached(self, stop_return: float | None) -> bool:
+        """Whether every live run has had an evaluation at `stop_return` or above."""
+        highest = [self.runs[number].highest_return for number in self.live]
+        return stop_return is not None and all(h is not None and h >= stop_return for h in highest)

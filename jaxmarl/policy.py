@@ -1,0 +1,149 @@
+"""A trained policy, loaded from a run folder."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import algorithms, checkpoints
+from .algorithms.options import ALGORITHMS
+from .checkpoints import Checkpoint
+from .config import make_env
+from .envs import AgentGroup, Environment, InputError, Observation, Spec
+from .envs.options import convert
+from .history import History
+from .saved_run import require_code_outside
+
+
+class Policy:
+    """Acts without exploration, as evaluation does."""
+
+    def __init__(self, config: dict[str, Any], spec: Spec, params: Any, origin: "Origin") -> None:
+        self.config, self.spec, self.params, self.origin = config, spec, params, origin
+        self._algorithm = _algorithm(config, spec)
+        self._compiled_act = jax.jit(self.act)
+
+    def act(self, obs: Observation) -> jax.Array:
+        """Actions for one environment's observation, or for any batch of them. Jittable."""
+        leading = obs.active.shape[:-1]
+        batch = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), obs)
+        actions = self._algorithm.act(self.params, batch)
+        return actions.reshape(*leading, *actions.shape[1:])
+
+    def __call__(self, observations: Mapping[str, Any]) -> dict[str, Any]:
+        """PettingZoo's dicts: an action for each agent that has an observation."""
+        spec = self.spec
+        if not isinstance(observations, Mapping):
+            raise InputError("A policy is called with a dict by agent name. For arrays, use act().")
+        if unknown := observations.keys() - set(spec.names):
+            raise InputError(f"The policy knows {', '.join(spec.names)}, not {unknown.pop()}")
+        groups = [group for group in spec.groups for _ in group.names]
+        rows = np.zeros((len(groups), max(group.obs_size for group in groups)), np.float32)
+        for row, name, group in zip(rows, spec.names, groups, strict=True):
+            if name in observations:
+                if (shape := np.shape(observations[name])) != group.obs_shape:
+                    raise InputError(f"{name} was trained on shape {group.obs_shape}, not {shape}")
+                row[: group.obs_size] = np.ravel(observations[name])
+        active = np.array([name in observations for name in spec.names])
+        actions = np.array(self._compiled_act(Observation(rows, spec.action_mask, active)))
+        return {
+            name: action[: group.vector_size] if spec.continuous else int(action)
+            for name, action, group in zip(spec.names, actions, groups, strict=True)
+            if name in observations
+        }
+
+    def make_env(self, **options: Any) -> Any:
+        """The world that it was trained in, with some options changed."""
+        if "name" not in options:
+            require_code_outside(self.config, self.origin.folder)
+        env = make_env(self.config["env"] | options)
+        self.require_fit(env)
+        return env
+
+    def require_fit(self, env: Environment) -> None:
+        if env.spec != self.spec:
+            raise InputError(
+                f"The policy of {self.origin.folder} does not fit this world. It was trained on "
+                f"{_describe(self.spec)}, but the world has {_describe(env.spec)}."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    folder: Path
+    run: int
+    step: int
+
+
+def load_policy(
+    path: str | os.PathLike[str], checkpoint: str | int = "best", run: int | None = None
+) -> Policy:
+    """Imports and runs nothing from the folder.
+
+    `checkpoint` is "best", "latest" or a step. `run` picks one of several seeds or sweep points,
+    by default the best.
+    """
+    found = checkpoints.under(Path(path).expanduser())
+    folder = found[0].path.parents[1]
+    step = None if checkpoint in ("best", "latest") else _step(checkpoint)
+    exact = [one for one in found if one.step == step]
+
+    def read(saved: Checkpoint) -> Policy:
+        notes = saved.notes()
+        history = History.from_notes(notes["history"])
+        number = history.best_run if run is None else run
+        if number not in range(len(history.runs)):
+            raise InputError(f"{folder} has runs 0 to {len(history.runs) - 1}, not {run}")
+        standing = history.runs[number]
+        if step is not None and not exact and step != standing.best_step:
+            steps = ", ".join(str(one.step) for one in reversed(found))
+            raise InputError(f"{folder} has no checkpoint at step {step}. It has {steps}.")
+        use_best = checkpoint != "latest" and not exact and standing.best_step is not None
+        if not use_best and standing.diverged_at is not None:
+            raise InputError(f"Run {number} of {folder} turned NaN by step {standing.diverged_at}")
+
+        spec = spec_from_notes(notes["spec"])
+        algorithm = _algorithm(notes["config"], spec)
+        one = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
+        stacked = jax.tree.map(lambda x: np.empty((len(history.runs), *x.shape), x.dtype), one)
+        params = saved.load("best" if use_best else "policy", stacked)
+        origin = Origin(folder, number, (use_best and standing.best_step) or saved.step)
+        return Policy(notes["config"], spec, jax.tree.map(lambda x: x[number], params), origin)
+
+    return checkpoints.first_intact(exact or found, read)
+
+
+def spec_to_notes(spec: Spec) -> dict[str, Any]:
+    return dataclasses.asdict(spec)
+
+
+def spec_from_notes(notes: dict[str, Any]) -> Spec:
+    groups = tuple(
+        AgentGroup(**{key: tuple(x) if isinstance(x, list) else x for key, x in group.items()})
+        for group in notes["groups"]
+    )
+    return Spec(**notes | {"groups": groups})
+
+
+def _algorithm(config: dict[str, Any], spec: Spec) -> Any:
+    options = dict(config["algo"])
+    return algorithms.build(ALGORITHMS[options.pop("name")].from_mapping(options), spec)
+
+
+def _step(checkpoint: str | int) -> int:
+    try:
+        return convert(checkpoint, int, "checkpoint")
+    except InputError:
+        raise InputError(f"checkpoint must be best, latest or a step, not {checkpoint!r}") from None
+
+
+def _describe(spec: Spec) -> str:
+    groups = [
+        f"{g.count} x {g.names[0]} (observes {g.obs_size}, acts {list(g.heads)})"
+        for g in spec.groups
+    ]
+    return f"{', '.join(groups)} with {'continuous' if spec.continuous else 'discrete'} actions"

@@ -1,0 +1,104 @@
+"""A ring of observations on the device, each linked to the one that followed it.
+
+A row is first written with its observation alone. It becomes a transition once `link` adds the
+action, the reward and the row of the next observation. So every observation is stored once, an
+episode's true last one included, and n-step windows cannot leave their episode. Links point to
+newer rows, which are overwritten later.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .envs import Observation
+
+UNLINKED = -1
+DRAWS = 4  # tries for a linked row; after that the sample gets no weight
+
+
+class Outcome(NamedTuple):
+    """What came of an observation."""
+
+    action: jax.Array  # [rows, agents, ...]
+    reward: jax.Array  # [rows, agents]
+    continues: jax.Array  # [rows, agents] bool: false after termination, true after a time limit
+
+
+class Batch(NamedTuple):
+    obs: Observation  # [batch, agents, ...]
+    action: jax.Array
+    reward: jax.Array  # [batch, agents], discounted and summed over the window
+    discount: jax.Array  # [batch, agents], for the value of next_obs
+    next_obs: Observation
+    weight: jax.Array  # [batch]
+
+
+class Replay(NamedTuple):
+    obs: Observation
+    outcome: Outcome
+    next: jax.Array  # [rows] the following row, or UNLINKED
+    cursor: jax.Array
+    size: jax.Array
+
+    @classmethod
+    def create(cls, capacity: int, obs: Observation, outcome: Outcome) -> "Replay":
+        """Takes shapes and types from a batch of examples."""
+        rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), (obs, outcome))
+        zero = jnp.zeros((), jnp.int32)
+        return cls(*rows, next=jnp.full(capacity, UNLINKED, jnp.int32), cursor=zero, size=zero)
+
+    @property
+    def capacity(self) -> int:
+        return len(self.next)
+
+    def append(self, obs: Observation, wanted: jax.Array) -> tuple["Replay", jax.Array]:
+        """Writes the wanted observations and gives their rows. The others get `capacity`."""
+        rank = jnp.cumsum(wanted, dtype=jnp.int32)
+        rows = jnp.where(wanted, (self.cursor + rank - 1) % self.capacity, self.capacity)
+        replay = self._replace(
+            obs=_write(self.obs, rows, obs),
+            next=_write(self.next, rows, UNLINKED),
+            cursor=(self.cursor + rank[-1]) % self.capacity,
+            size=jnp.minimum(self.size + rank[-1], self.capacity),
+        )
+        return replay, rows
+
+    def link(self, rows: jax.Array, outcome: Outcome, next_rows: jax.Array) -> "Replay":
+        """Completes transitions. A row of `capacity` is skipped."""
+        return self._replace(
+            outcome=_write(self.outcome, rows, outcome), next=_write(self.next, rows, next_rows)
+        )
+
+    def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+        """Rows drawn uniformly from the transitions, and their weights."""
+        tries = (jax.random.bits(key, (DRAWS, count)) % self.size.astype(jnp.uint32)).astype(int)
+        rows = tries[0]
+        for another in tries[1:]:
+            rows = jnp.where(self.next[rows] == UNLINKED, another, rows)
+        return rows, (self.next[rows] != UNLINKED).astype(jnp.float32)
+
+    def batch(self, rows: jax.Array, weight: jax.Array, n_step: int, gamma: float) -> Batch:
+        """Windows of `n_step` transitions from `rows`, or fewer where the links end."""
+
+        def extend(window: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], None]:
+            row, total, discount = window
+            outcome, following = _read(self.outcome, row), self.next[row]
+            linked = following != UNLINKED
+            total += jnp.where(linked[:, None], discount * outcome.reward, 0)
+            discount *= jnp.where(linked[:, None], gamma * outcome.continues, 1)
+            return (jnp.where(linked, following, row), total, discount), None
+
+        first = _read(self.outcome, rows)
+        window = rows, jnp.zeros_like(first.reward), jnp.ones_like(first.reward)
+        (last, total, discount), _ = jax.lax.scan(extend, window, length=n_step, unroll=5)
+        obs, next_obs = _read(self.obs, rows), _read(self.obs, last)
+        return Batch(obs, first.action, total, discount, next_obs, weight)
+
+
+def _write(table: Any, rows: jax.Array, values: Any) -> Any:
+    return jax.tree.map(lambda column, new: column.at[rows].set(new, mode="drop"), table, values)
+
+
+def _read(table: Any, rows: jax.Array) -> Any:
+    return jax.tree.map(lambda column: column[rows], table)
