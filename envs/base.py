@@ -68,6 +68,7 @@ class Spec:
 
     groups: tuple[AgentGroup, ...]
     continuous: bool = False  # actions are vectors in [0, 1], not integers
+    masked: bool = False  # which actions are allowed changes from step to step
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -82,11 +82,11 @@ def check_shapes(env: Environment) -> None:
                 f"{name}: {path} is {before.get(path, 'missing')} after reset but "
                 f"{after.get(path, 'missing')} after a step; it must keep its shape and type"
             )
-    for hook in (env.outcome, env.events):
-        with explained(f"{name}.{hook.__name__}"):
-            metrics = dict(jax.eval_shape(hook, state))
+    for hook in ("outcome", "events"):
+        with explained(f"{name}.{hook}"):
+            metrics = dict(jax.eval_shape(getattr(env, hook), state))
         for metric, value in metrics.items():
-            _expect(f"{name}.{hook.__name__}: {metric}", value, (), value.dtype)
+            _expect(f"{name}.{hook}: {metric}", value, (), value.dtype)
 
 
 def _check_observation(source: str, obs: Any, agents: int) -> None:

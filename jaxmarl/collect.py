@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from .envs import Environment, Observation, StepOutput
+from .keys import world_keys
 from .replay import Outcome, Replay
 from .totals import Totals, episode_summary, zeroed
 
@@ -40,7 +41,7 @@ def step_and_reset(
     env: Environment, key: jax.Array, episodes: Episodes, actions: jax.Array
 ) -> tuple[Episodes, StepOutput, Totals]:
     """The only place where training resets. The output keeps the true last observation."""
-    step_keys, reset_keys = jax.random.split(key, (2, len(actions)))
+    step_keys, reset_keys = world_keys(key, 2, len(actions))
     state, out = jax.vmap(env.step)(step_keys, episodes.state, actions)
     episodes = Episodes(state, out.obs, episodes.returns + out.reward)
 
@@ -53,6 +54,12 @@ def step_and_reset(
     nothing = zeroed(jax.eval_shape(restart)[1])
     episodes, finished = jax.lax.cond(any_done, restart, lambda: (episodes, nothing))
     return episodes, out, finished
+
+
+def step_totals(out: StepOutput) -> Totals:
+    """The mean reward. It turns NaN with any observation too, so a spoilt replay is never saved."""
+    sound = jnp.isfinite(out.obs.agents).all()
+    return Totals.of({"reward": jnp.where(sound, out.reward.mean(), jnp.nan)})
 
 
 class Collection(NamedTuple):
@@ -68,7 +75,7 @@ class StepCollector:
     num_envs: int
 
     def init(self, explore: Explore, key: jax.Array, capacity: int) -> tuple[Collection, Replay]:
-        episodes = begin(self.env, jax.random.split(key, self.num_envs))
+        episodes = begin(self.env, world_keys(key, self.num_envs))
         action = jax.eval_shape(explore, episodes.obs, key)
         example = Outcome(action, episodes.returns, episodes.obs.active)
         replay = Replay.create(capacity, episodes.obs, example)
@@ -90,4 +97,5 @@ class StepCollector:
             collection.rows, Outcome(actions, out.reward, ~out.terminated), next_rows
         )
         rows = jnp.where(out.done, first_rows, next_rows)
-        return Collection(episodes, rows), replay, {"episodes": finished}
+        totals = {"episodes": finished, "steps": step_totals(out)}
+        return Collection(episodes, rows), replay, totals

@@ -11,6 +11,7 @@ import numpy as np
 from .collect import Episodes, begin, select
 from .envs import Environment, Observation
 from .envs.base import Baseline, random_actions
+from .keys import root_key, world_keys
 from .totals import added, episode_summary, zeroed
 
 BLOCK = 256  # episodes played at once, which bounds memory
@@ -38,8 +39,8 @@ def _keys(seed: Any, numbers: jax.Array, time: Any) -> jax.Array:
     """[2, episodes]. An episode's draws depend only on `seed` and its number."""
 
     def pair(number: jax.Array) -> jax.Array:
-        episode_key = jax.random.fold_in(jax.random.key(seed), number)
-        return jax.random.split(jax.random.fold_in(episode_key, time))
+        episode_key = jax.random.fold_in(root_key(seed), number)
+        return world_keys(jax.random.fold_in(episode_key, time), 2)
 
     return jax.vmap(pair, out_axes=1)(numbers)
 

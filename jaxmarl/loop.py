@@ -19,6 +19,7 @@ from .algorithms.options import LearnerOptions
 from .collect import RUNS, Explore, StepCollector
 from .config import Config
 from .envs import Environment
+from .keys import root_key
 from .replay import Replay
 from .totals import Totals, added, zeroed
 
@@ -89,7 +90,7 @@ class _Run:
 
     def __init__(self, config: Config, env: Environment, run: Runs) -> None:
         self.config, self.options = config, run.options
-        self.keys = jax.random.split(jax.random.key(run.seed), len(Purpose))
+        self.keys = jax.random.split(root_key(run.seed), len(Purpose))
         self.collector = StepCollector(env, config.num_envs)
         self.algorithm: Algorithm = algorithms.build(run.options, env.spec)
 

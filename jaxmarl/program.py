@@ -31,10 +31,9 @@ class Program:
         chunk = jax.jit(self._loop.chunk, donate_argnums=0)
         self._chunk = chunk.lower(self.shapes, *self._inputs, np.int32(0)).compile()
         needs = self._needs(self.shapes, self.config.replay.capacity)
-        if analysis := self._chunk.memory_analysis():
-            needs["working space (algo.batch_size, algo.hidden, num_envs)"] = (
-                analysis.temp_size_in_bytes
-            )
+        analysis = self._chunk.memory_analysis()
+        self.working_space: int = analysis.temp_size_in_bytes if analysis else 0
+        needs["working space (algo.batch_size, algo.hidden, num_envs)"] = self.working_space
         machine.require_memory(needs)
         self._inputs = jax.device_put(self._inputs)
 

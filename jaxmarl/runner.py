@@ -127,6 +127,7 @@ class Runner:
 
         if not start.candidates:
             self.state = self.program.init()
+            self.iteration = self.saved_at = int(self.state.counters.iteration)
         else:
             used = checkpoints.first_intact(start.candidates, read)
             self.iteration = self.saved_at = int(self.state.counters.iteration)

@@ -169,6 +169,8 @@ class MADDPG:
         return [jnp.asarray(actor.apply(weights, own)) for actor, weights, own in inputs]
 
     def _masked(self, logits: Groups, obs: Observation) -> Groups:
+        if not self.spec.masked:
+            return logits
         masks = by_group(self.spec, obs.action_mask, "num_actions")
         return [
             jnp.where(mask, own, actions.FORBIDDEN) if len(group.heads) == 1 else own

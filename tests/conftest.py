@@ -1,0 +1,42 @@
+import os
+import tempfile
+
+import pytest
+
+# One compilation cache for all workers and the commands they start, and not the user's own.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxmarl-tests-")
+    os.environ["XDG_CACHE_HOME"] = _cache.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compilation_cache():
+    from jaxmarl import machine
+
+    machine.use_compilation_cache()
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A run of the tiny config, with checkpoints at 400, 800 and 1,200. Tests must not change it."""
+    import jaxmarl
+
+    from .helpers import tiny
+
+    return jaxmarl.train(tiny(), tmp_path_factory.mktemp("finished") / "run").workdir
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `jaxmarl ...` in this process, and gives the exit code, the output and the errors."""
+    from jaxmarl.cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        try:
+            main([str(word) for word in words])
+        except SystemExit as stop:
+            return stop.code, *capsys.readouterr()
+        return 0, *capsys.readouterr()
+
+    return run
