@@ -7,59 +7,78 @@ import numpy as np
 from ..options import InputError
 from .limits import MAX_TABLE_ENTRIES
 from .track import DIAMOND, Network
-from .types import FAR, Branches
+from .types import FAR, Branch, Branches
 
-_MAX_LINE = MAX_TABLE_ENTRIES // 10  # laid cell by cell, and copied for every environment
+_MAX_LINE = MAX_TABLE_ENTRIES // 5  # laid cell by cell, and copied for every environment
 
 
-def branch_tables(network: Network, target_cells: list[int]) -> Branches:
-    line, start, length, fork = _lay_line(network)
-    cell = line // 4
+def branch_tables(network: Network, target_cells: list[int], distances: np.ndarray) -> Branches:
+    """One branch begins at each configuration that an exit leads to."""
+    heads = sorted({0} | {there for exits in network.exits for there in exits.values()})
+    line, *by_configuration = _lay_line(network, heads[1:])
+    start, full_length, full_fork = (each[heads] for each in by_configuration)
+    cell, roots = line // 4, _children(network, heads)
 
     def first(flags: np.ndarray) -> np.ndarray:
-        """[configurations] the offset of each branch's first flagged place."""
+        """[branches] how far along the line the first flagged place lies."""
         places = np.where(flags, np.arange(len(line)), FAR)
-        offset = np.minimum.accumulate(places[::-1])[::-1][start] - start
-        return np.where(offset < length, offset, FAR).astype(np.int32)
+        return np.minimum.accumulate(places[::-1])[::-1][start] - start
 
     is_switch = np.array([code.bit_count() > 2 and code != DIAMOND for code in network.codes])
     no_choice = np.array([len(exits) < 2 for exits in network.exits])
-    tables: list[Any] = [
-        *_exits_and_sides(network),
-        start,
-        length,
-        fork,
+    any_target, trailing = (
         first(np.isin(cell, target_cells)),
         first(is_switch[cell] & no_choice[line]),
-        np.stack([first(cell == target) for target in target_cells]),
-        _places(line, len(network.cells)),
-    ]
-    return Branches(*tables)
+    )
+    table = np.zeros(
+        (len(target_cells), len(heads), len(Branch._fields) - 1 + roots.shape[1]), np.int32
+    )
+    for rows, target, distance in zip(table, target_cells, distances, strict=True):
+        own = first(cell == target)
+        arrives, before = own < full_length, np.minimum(own, full_length)
+        length, fork = before + arrives, np.where(arrives, 0, full_fork)
+        columns: dict[str, Any] = {
+            "start": start,
+            "length": length,
+            "own_target": np.where(arrives, own, -1),
+            "other_target": np.where(any_target < before, any_target, -1),
+            "trailing_switch": np.where(trailing < before, trailing, -1),
+            "end": np.where(arrives | (fork > 0), length - 1, -1),
+            "distance": np.where(arrives, 0, np.where(distance[fork] < FAR, distance[fork], -1)),
+            "children": roots[fork],
+        }
+        rows[:] = np.column_stack(Branch(**columns))
+    if table.max() < 2**15:  # Halves the pool's largest table, for all but huge maps.
+        table = table.astype(np.int16)
+    return Branches._make([roots, table, _places(line, len(network.cells))])
 
 
-def _exits_and_sides(network: Network) -> np.ndarray:
-    most = max(2, *map(len, network.exits))
-    table = np.zeros((2, len(network.exits), most), np.int32)
+def _children(network: Network, heads: list[int]) -> np.ndarray:
+    numbers = {head: number for number, head in enumerate(heads)}
+    table = np.zeros((len(network.exits), max(2, *map(len, network.exits))), np.int32)
     for here, exits in enumerate(network.exits):
-        for rank, (side, there) in enumerate(exits.items()):
+        for rank, (heading, there) in enumerate(exits.items()):
             # A lone exit is the forward child, even on a curve or at a dead end.
-            table[:, here, rank] = there, (side - here + 1) % 4 if len(exits) > 1 else 1
+            side = (heading - here + 1) % 4 if len(exits) > 1 else 1
+            table[here, rank] = 4 * numbers[there] + side
     return table
 
 
-def _lay_line(network: Network) -> tuple[np.ndarray, ...]:
-    """The line's configurations, then the start, length and fork of each configuration's branch."""
+def _lay_line(network: Network, heads: list[int]) -> tuple[np.ndarray, ...]:
+    """The line, then by configuration: the start, length and last configuration of its branch.
+
+    The last is 0 for a branch that loops or breaks off, and so has no children.
+    """
     onward = {
         here: next(iter(exits.values()))
         for here, exits in enumerate(network.exits)
         if len(exits) == 1 and network.codes[here // 4].bit_count() > 1  # not a dead end
     }
-    entered = {there for exits in network.exits for there in exits.values()}
     inner = set(onward.values())
     line = [0]
     start, length, fork = ([0] * len(network.exits) for _ in range(3))
-    # Heads go first, so that the branches which begin further along share their slices.
-    for head in sorted(entered, key=lambda here: (here in inner, here)):
+    # The longest go first, so that branches which begin further along share their slices.
+    for head in sorted(heads, key=inner.__contains__):
         if start[head]:
             continue
         walk = {head: 0}

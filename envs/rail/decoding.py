@@ -44,7 +44,8 @@ _KNOWN = {
 _LITERAL = re.compile(r"BININT[12]?|LONG1|BINFLOAT|(SHORT_)?BIN(UNICODE|BYTES)8?|BYTEARRAY8")
 _LITERALS = {op.name for op in pickletools.opcodes if _LITERAL.fullmatch(op.name)}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_MSGPACK_MAPS = {*range(0x81, 0x90), 0xDE, 0xDF}
+# A pickle's protocol number, or a msgpack map whose first key is text.
+_OPENING = re.compile(rb"\x80[\x02-\x05]|([\x81-\x8f]|\xde..)[\xa1-\xbf]", re.DOTALL)
 _TOO_MANY = f"it holds more than {MAX_FILE_VALUES:,} values"
 
 
@@ -60,8 +61,8 @@ class Record:
         return f"<{self.kind}>"
 
 
-def looks_like_scenario(first_byte: int) -> bool:
-    return first_byte == 0x80 or first_byte in _MSGPACK_MAPS
+def looks_like_scenario(first_bytes: bytes) -> bool:
+    return _OPENING.match(first_bytes) is not None
 
 
 def decode(data: bytes) -> Any:

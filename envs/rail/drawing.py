@@ -102,7 +102,7 @@ class _View:
         image = self.background.copy()
         pen = ImageDraw.Draw(image)
         status = np.asarray(state.status)[self.present]
-        scale = max(1, 15 / self.cell)  # On large maps, marks outgrow their cells.
+        scale = max(1, 12 / self.cell)  # On large maps, marks outgrow their cells.
         # Trains wear the colour of their target.
         for train in self.present[status != DONE]:
             box = self._box(int(self.timetable.target_cell[train]), 0.4 * scale)

@@ -12,7 +12,7 @@ from .limits import MAX_RAIL_CELLS
 from .scenario import Scenario, Stop, Train, as_fraction
 from .settings import CityRecipe, Recipe, StartGoalRecipe
 from .start_goal import build_start_goal
-from .track import Network
+from .track import Cell, Network
 from .types import FAR
 
 _LINE_ATTEMPTS = 100
@@ -70,30 +70,34 @@ def _line(route: list[City], network: Network, rng: np.random.Generator) -> Trai
     # Trains leave from even tracks and end on odd ones.
     calls = [city.stations[2 * rng.integers(10) % city.num_tracks] for city in route[:-1]]
     calls.append(route[-1].stations[(2 * rng.integers(10) + 1) % route[-1].num_tracks])
-    headings = []
-    for cell, after in itertools.pairwise(calls):
-        distance = network.distances(after)
-        onward = [
-            h for h in network.headings(cell) if distance[network.configuration(cell, h)] < FAR
-        ]
-        if not onward:
+    onward = [
+        [h for h in network.headings(cell) if _moves(network, (cell, h), after) < FAR]
+        for cell, after in itertools.pairwise(calls)
+    ]
+    if not all(onward):
+        return None
+    start = origin = calls[0], int(rng.choice(onward[0]))
+    stops = []
+    for cell, headings in zip(calls[1:-1], onward[1:], strict=True):
+        nearest = sorted((_moves(network, origin, cell, heading), heading) for heading in headings)
+        platforms = tuple((cell, heading) for moves, heading in nearest if moves < FAR)
+        if not platforms:
             return None
-        headings.append(onward)
-    stops = tuple(
-        Stop(tuple((cell, heading) for heading in onward), FAR, 0)
-        for cell, onward in zip(calls[1:-1], headings[1:], strict=True)
-    )
-    return Train(calls[0], int(rng.choice(headings[0])), calls[-1], stops=stops)
+        stops.append(Stop(platforms, FAR, 0))
+        origin = platforms[0]
+    return Train(*start, calls[-1], stops=tuple(stops))
+
+
+def _moves(network: Network, origin: tuple[Cell, int], goal: Cell, *headings: int) -> int:
+    """To the goal with one of the headings, or with any if none is given."""
+    return int(network.distances(goal, headings or range(4))[network.configuration(*origin)])
 
 
 def _legs(train: Train, network: Network) -> list[int]:
     """The cells, both ends included, of the shortest path from each call to the next."""
-    origins = [(train.start, train.heading), *(stop.platforms[0] for stop in train.stops)]
-    goals = [*(cell for cell, _ in origins[1:]), train.target]
-    return [
-        int(network.distances(goal)[network.configuration(*origin)]) + 1
-        for origin, goal in zip(origins, goals, strict=True)
-    ]
+    calls = [(train.start, train.heading), *(stop.platforms[0] for stop in train.stops)]
+    moves = [_moves(network, origin, *goal) for origin, goal in itertools.pairwise(calls)]
+    return [each + 1 for each in (*moves, _moves(network, calls[-1], train.target))]
 
 
 def _timetable(

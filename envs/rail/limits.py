@@ -10,8 +10,10 @@ MAX_BREAKDOWN = 30_000  # shares 32 bits with a speed in the tree's lookup
 MAX_RAIL_CELLS = 50_000
 MAX_DENOMINATOR = 10_000
 
+MAX_CITIES = 200
+MAX_PAIRS = 200  # of starts and goals
 MAX_MAPS = 100_000
-MAX_TABLE_ENTRIES = 20_000_000  # in one table of one map
+MAX_TABLE_ENTRIES = 10_000_000  # in one table of one map
 MAX_POOL_BYTES = 2 * 2**30
 
 MAX_FILE_BYTES = 512 * 2**20  # the largest level takes 340 MB if saved with its distance map

@@ -33,17 +33,18 @@ def build_pool(
             tuple(map(max, table.shape, shape))
             for table, shape in zip(tables, shapes or [t.shape for t in tables], strict=True)
         ]
-        size = 4 * count * sum(map(math.prod, shapes))
+        size = 4 * count * sum(map(math.prod, shapes))  # at most
         if size > MAX_POOL_BYTES:
             raise InputError(
-                f"{count:,} maps as large as {scenario.name} would take {size / 2**30:.1f} GiB, "
+                f"{count:,} maps as large as {scenario.name} could take {size / 2**30:.1f} GiB, "
                 f"and the limit is {MAX_POOL_BYTES >> 30} GiB. Lower num_maps, or name fewer files."
             )
         maps.append(tables)
 
     stacked = map(_stack, zip(*maps, strict=True), shapes)
     track, timetable, stops, rules, branches = jax.tree.unflatten(structure, stacked)
-    longest = -(-max(1, int(branches.length.max())) // _LANES) * _LANES
+    last_start, longest = (int(branches.table[..., column].max()) for column in (0, 1))
+    longest = -(-max(1, longest) // _LANES) * _LANES
     pool = Pool(
         track,
         timetable,
@@ -52,14 +53,14 @@ def build_pool(
         branches,
         max_steps=int(rules.step_limit.max()),
         longest_branch=longest,
-        line_length=int(branches.start.max()) + longest,
+        line_length=last_start + longest,
     )
     with jax.ensure_compile_time_eval():  # The first use may come while a function is traced.
         return jax.device_put(pool)
 
 
 def _stack(tables: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    stacked = np.zeros((len(tables), *shape), tables[0].dtype)
+    stacked = np.zeros((len(tables), *shape), np.result_type(*{each.dtype for each in tables}))
     for index, table in enumerate(tables):
         stacked[index, ...][tuple(slice(size) for size in table.shape)] = table
     return stacked
@@ -110,16 +111,17 @@ def _tables(scenario: Scenario, acceleration: Fraction, braking: Fraction) -> tu
         shortest_breakdown=_integers(shortest + 1),
         longest_breakdown=_integers(longest + 1),
     )
+    distances = np.stack([network.distances(*aim) for aim in targets])
     return (
-        _track(scenario, network, [network.distances(*aim) for aim in targets]),
+        _track(scenario, network, distances),
         Timetable(*_integers(rows).T),
         _stops(trains, network),
         rules,
-        branch_tables(network, [network.numbers[cell] for cell, _ in targets]),
+        branch_tables(network, [network.numbers[cell] for cell, _ in targets], distances),
     )
 
 
-def _track(scenario: Scenario, network: Network, distances: list[np.ndarray]) -> Track:
+def _track(scenario: Scenario, network: Network, distances: np.ndarray) -> Track:
     cell, heading = np.divmod(np.arange(len(network.exits)), 4)
     two_levels = np.array([each in scenario.level_free for each in network.cells])
     return Track(

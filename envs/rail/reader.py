@@ -90,10 +90,10 @@ def _read_bytes(path: Path) -> bytes:
     if size > MAX_FILE_BYTES:
         raise InputError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
     with path.open("rb") as file:
-        first = file.read(1)
+        first = file.read(4)
         if not first:
             raise InputError("the file is empty")
-        if not looks_like_scenario(first[0]):
+        if not looks_like_scenario(first):
             raise InputError("it is not a Flatland scenario: neither a pickle nor msgpack data")
         file.seek(0)
         return file.read(size)

@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal
 from ..options import NonNegative, OptionError, Options, Range, Share
 from .limits import (
     MAX_BREAKDOWN,
+    MAX_CITIES,
     MAX_DENOMINATOR,
     MAX_MAPS,
+    MAX_PAIRS,
     MAX_SIDE,
     MAX_STEPS,
     MAX_STOPS,
@@ -96,7 +98,7 @@ class RailOptions(Options):
     width: tuple[Side, ...] | None = None
     height: tuple[Side, ...] | None = None
     num_trains: tuple[TrainCount, ...] | None = None
-    max_num_cities: tuple[Annotated[int, Range(2, 200)], ...] | None = None
+    max_num_cities: tuple[Annotated[int, Range(2, MAX_CITIES)], ...] | None = None
 
     num_maps: Annotated[int, Range(1, MAX_MAPS)] | None = None
     map_seed: Annotated[int, Range(0, 2**63)] | None = None
@@ -107,7 +109,7 @@ class RailOptions(Options):
     grid_mode: bool | None = None
     p_level_free: Share | None = None
     line_length: Annotated[int, Range(2, MAX_STOPS + 2)] | None = None
-    nr_start_goal: TrainCount | None = None
+    nr_start_goal: Annotated[int, Range(1, MAX_PAIRS)] | None = None
     nr_extra: Annotated[int, Range(0, 1000)] | None = None
     min_dist: Annotated[int, Range(2, 2 * MAX_SIDE)] | None = None
 
@@ -231,6 +233,8 @@ def _check_room(recipe: Recipe) -> None:
     if isinstance(recipe, StartGoalRecipe):
         if recipe.min_dist > recipe.width + recipe.height - 2:
             raise OptionError(f"min_dist is {recipe.min_dist}, more than {size} allow")
+        if recipe.num_trains > MAX_PAIRS:
+            raise OptionError(f"num_trains must be at most {MAX_PAIRS} on start-goal networks")
         if recipe.num_trains > recipe.nr_start_goal:
             raise OptionError(f"num_trains cannot exceed nr_start_goal, {recipe.nr_start_goal}")
         if 4 * recipe.nr_start_goal > recipe.width * recipe.height:

@@ -13,24 +13,25 @@ from .track import STANDARD_CODES, Cell, manhattan, neighbour, opposite, piece, 
 _DRAWS = 10_000  # for one pair of ends
 _SEARCHES = 10  # for one line
 _ATTEMPTS = 20  # for one map
-_SEARCH_BUDGET = 1_000_000  # cells looked at in vain, for one map
+_WASTE = 300_000  # steps of search that led nowhere, for one map
 
 
 def build_start_goal(
     recipe: StartGoalRecipe, rng: np.random.Generator
 ) -> tuple[np.ndarray, list[Train]]:
     """The grid, and a train for each of the first `num_trains` pairs."""
-    wasted = 0
+    patience = _WASTE
     for _ in range(_ATTEMPTS):
-        builder = _Builder(recipe, rng)
+        builder = _Builder(recipe, rng, patience)
         while len(builder.trains) < recipe.nr_start_goal and builder.add_line():
             pass
         if len(builder.trains) == recipe.nr_start_goal:
+            builder.patience = _WASTE
             for _ in range(recipe.nr_extra):
                 builder.add_link()
             return builder.grid, builder.trains[: recipe.num_trains]
-        wasted += builder.searched
-        if wasted > _SEARCH_BUDGET:
+        patience = builder.patience
+        if patience <= 0:
             break
     raise OptionError(
         f"nr_start_goal is {recipe.nr_start_goal}, but only {len(builder.trains)} pairs at "
@@ -40,12 +41,11 @@ def build_start_goal(
 
 
 class _Builder:
-    def __init__(self, recipe: StartGoalRecipe, rng: np.random.Generator) -> None:
-        self.recipe, self.rng = recipe, rng
+    def __init__(self, recipe: StartGoalRecipe, rng: np.random.Generator, patience: int) -> None:
+        self.recipe, self.rng, self.patience = recipe, rng, patience
         self.grid = np.zeros((recipe.height, recipe.width), np.uint16)
         self.near_end = np.zeros(self.grid.shape, bool)
         self.trains: list[Train] = []
-        self.searched = 0
 
     def add_line(self) -> bool:
         """Joins two new dead ends, if it can."""
@@ -97,8 +97,8 @@ class _Builder:
         order = itertools.count()
         trail: dict[tuple[Cell, int], tuple[Cell, int, int]] = {}
         heap = [(0, 0, next(order), start, -1)]
-        while heap:
-            self.searched += 1
+        # A goal that is walled in must not cost a search of the whole map.
+        while heap and len(trail) < min(self.patience, 1000 + 30 * manhattan(start, goal)):
             _, behind, _, cell, heading = heapq.heappop(heap)
             if cell == goal:
                 path = [(goal, self._rail_at_end(goal, opposite(heading)))]
@@ -122,4 +122,5 @@ class _Builder:
                     # `behind` is minus the steps so far: among equals, the furthest goes on.
                     cost = 1 - behind + manhattan(near, goal)
                     heapq.heappush(heap, (cost, behind - 1, next(order), near, side))
+        self.patience -= len(trail)
         return []

@@ -8,6 +8,7 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 NOTHING, LEFT, FORWARD, RIGHT, STOP = range(5)
 WAITING, READY_TO_DEPART, MALFUNCTION_OFF_MAP, MOVING, STOPPED, MALFUNCTION, DONE = range(7)
@@ -54,21 +55,27 @@ class Rules(NamedTuple):
     longest_breakdown: jax.Array
 
 
-class Branches(NamedTuple):
-    """The branch of the tree observation that begins at each configuration.
+class Branch(NamedTuple):
+    """A node of the tree observation, as a train with a given target sees it on an empty map.
 
-    All branches are laid end to end on one *line*, so that each is a slice of it. Where branches
-    merge, the shared track appears once for each. Offsets count from the branch's first cell.
+    All of a map's branches are laid end to end on one *line*, so that each is a slice of it. Where
+    branches merge, the shared track appears once for each. Offsets count from the branch's first
+    cell, and -1 stands for infinity.
     """
 
-    exits: jax.Array  # [maps, configurations, 2 or 3] the next configurations; 0 for none
-    sides: jax.Array  # like exits: the child that each exit is; 0 left, 1 forward, 2 right
-    start: jax.Array  # [maps, configurations] the branch's place on the line
-    length: jax.Array  # [maps, configurations]
-    fork: jax.Array  # [maps, configurations] its last configuration; 0 if it loops or breaks off
-    any_target: jax.Array  # [maps, configurations] offset of the first target, or FAR
-    trailing_switch: jax.Array  # [maps, configurations] offset, or FAR
-    own_target: jax.Array  # [maps, targets, configurations] offset, or FAR
+    start: jax.Array  # its place on the line
+    length: jax.Array  # cut short by the own target
+    own_target: jax.Array  # an offset
+    other_target: jax.Array  # an offset
+    trailing_switch: jax.Array  # an offset
+    end: jax.Array  # an offset; infinite if it loops or breaks off
+    distance: jax.Array  # from its end to the target
+    children: jax.Array  # [2 or 3] each 4 * branch + side (0 left, 1 forward, 2 right), or 0
+
+
+class Branches(NamedTuple):
+    roots: jax.Array  # [maps, configurations, 2 or 3] the children of a train that stands there
+    table: jax.Array  # [maps, targets, branches, 9 or 10] each `Branch` as a row; 0 is absent
     places: jax.Array  # [maps, cells, most] 4 * place on the line + heading; place 0 is spare
 
 
@@ -124,4 +131,4 @@ class Trains(NamedTuple):
 
 def lookup(table: jax.Array, *index: jax.Array | int) -> jax.Array:
     """`table[index]` for indices known to be in range, which spares XLA the checks."""
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,5 +1,6 @@
 """Small maps drawn as text, and episodes replayed as arrays."""
 
+import functools
 from pathlib import Path
 
 import jax
@@ -102,3 +103,22 @@ def assert_replays(env, trace, index=0):
             np.testing.assert_allclose(ours[name], theirs, rtol=1e-6, atol=1e-6, err_msg=name)
         else:
             np.testing.assert_array_equal(ours[name], theirs, err_msg=name)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def play_pool(env, baseline):
+    """The outcome of one episode on each map of the pool."""
+
+    def episode(index):
+        def step(carry):
+            key, state, obs, _ = carry
+            key, for_policy, for_world = jax.random.split(key, 3)
+            actions = env.baselines()[baseline](env, for_policy, state, obs)
+            state, out = env.step(for_world, state, actions)
+            return key, state, out.obs._replace(agents=None), out.done
+
+        state, obs = env.reset_to(index)
+        start = jax.random.key(index), state, obs._replace(agents=None), False
+        return env.outcome(jax.lax.while_loop(lambda carry: ~carry[-1], step, start)[1])
+
+    return jax.vmap(episode)(np.arange(len(env.pool.rules.step_limit)))

@@ -36,10 +36,10 @@ def moves():
 def main():
     (test_0,) = RailOptions().recipes()
     (stops,) = RailOptions(
-        num_trains=10, max_num_cities=4, line_length=3, p_level_free=1, speeds=(1, 0.6)
+        num_trains=6, max_num_cities=4, line_length=3, p_level_free=1, speeds=(1, 0.6)
     ).recipes()
     reference.save(reference.generate(test_0, seed=3), DATA / "test_0.pkl")
-    reference.save(reference.generate(stops, seed=5), DATA / "stops.pkl")
+    reference.save(reference.generate(stops, seed=2), DATA / "stops.pkl")
     reference.write(tangle(seed=7, num_trains=16), DATA / "tangle.pkl")
     for name in TRACES:
         np.savez_compressed(DATA / f"{name}.npz", **play(name))

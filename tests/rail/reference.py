@@ -39,6 +39,16 @@ REWARD_OPTIONS = (
 )
 
 
+def rail_generator(recipe):
+    return sparse_rail_generator(
+        max_num_cities=recipe.max_num_cities,
+        grid_mode=recipe.grid_mode,
+        max_rails_between_cities=recipe.max_rails_between_cities,
+        max_rail_pairs_in_city=recipe.max_rail_pairs_in_city,
+        p_level_free=recipe.p_level_free,
+    )
+
+
 def generate(recipe, seed):
     """A map from Flatland's own generator, with the settings of one of our city recipes."""
     shares = recipe.speed_shares or [1 / len(recipe.speeds)] * len(recipe.speeds)
@@ -46,13 +56,7 @@ def generate(recipe, seed):
         recipe.width,
         recipe.height,
         number_of_agents=recipe.num_trains,
-        rail_generator=sparse_rail_generator(
-            max_num_cities=recipe.max_num_cities,
-            grid_mode=recipe.grid_mode,
-            max_rails_between_cities=recipe.max_rails_between_cities,
-            max_rail_pairs_in_city=recipe.max_rail_pairs_in_city,
-            p_level_free=recipe.p_level_free,
-        ),
+        rail_generator=rail_generator(recipe),
         line_generator=sparse_line_generator(
             dict(zip(recipe.speeds, shares, strict=True)), line_length=recipe.line_length
         ),

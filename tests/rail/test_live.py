@@ -9,20 +9,22 @@ import itertools
 import os
 import random
 from fractions import Fraction
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 from jaxmarl import envs
+from jaxmarl.envs.rail.cities import build_cities
 from jaxmarl.envs.rail.dynamics import grant
 from jaxmarl.envs.rail.reader import find_files, read_scenario
 from jaxmarl.envs.rail.scenario import as_fraction
 from jaxmarl.envs.rail.settings import RailOptions
-from jaxmarl.envs.rail.track import STANDARD_CODES
+from jaxmarl.envs.rail.track import DIAMOND, STANDARD_CODES, sides_of
 
 from .cases import GENTLE, ODD_REWARDS, TRACES, tangle
-from .helpers import DATA, SHARED, assert_replays
+from .helpers import DATA, SHARED, assert_replays, play_pool
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 SCALE = int(os.environ.get("RAIL_SCALE", "1"))
@@ -89,6 +91,50 @@ def test_our_generated_maps(reference, tmp_path, kind):
     for path, ours in zip(paths, env.maps(), strict=True):
         again = read_scenario(path)
         assert (again.trains, again.breakdowns) == (ours.trains, ours.breakdowns)
+
+
+@pytest.mark.parametrize("kind", ["crowded", "deep", "wide"])
+def test_the_same_cities_give_the_same_track(reference, kind):
+    """Given Flatland's random numbers, only the way that junctions between cities face differs."""
+    recipes = itertools.cycle(RailOptions(**KINDS[kind][1]).recipes())
+    sides = np.vectorize(lambda code: sum(1 << side for side in sides_of(code)))
+    for seed, recipe in zip(range(8 * SCALE), recipes, strict=False):
+        generator, draws = reference.rail_generator(recipe), np.random.RandomState(seed)
+        theirs, _ = generator(recipe.width, recipe.height, 1, 0, np.random.RandomState(seed))
+        ours, cities, _ = build_cities(recipe, mock.Mock(wraps=draws, integers=draws.randint))
+        np.testing.assert_array_equal(sides(ours), sides(theirs.grid), f"seed {seed}")
+        np.testing.assert_array_equal(np.bitwise_count(ours), np.bitwise_count(theirs.grid))
+        for city in cities:
+            inside = tuple(slice(x - city.radius, x + city.radius + 1) for x in city.centre)
+            np.testing.assert_array_equal(ours[inside], theirs.grid[inside], f"seed {seed}")
+
+
+@pytest.mark.parametrize(("preset", "count"), [("Test_0", 150), ("Test_2", 50), ("Test_4", 15)])
+def test_our_maps_are_distributed_like_flatlands(reference, tmp_path, preset, count):
+    ours = envs.make("rail", preset=preset, num_maps=2 * count * SCALE, map_seed=SCALE)
+    for seed in range(1, count * SCALE + 1):
+        reference.save(reference.generate(*ours.recipes(), seed), tmp_path / f"{seed}.pkl")
+
+    def measure(env):
+        track, timetable = jax.device_get((env.pool.track, env.pool.timetable))
+        bits = np.bitwise_count(track.code)
+        return {
+            "arrived": play_pool(env, "shortest_path")["arrived"],
+            "rail cells": (bits > 0).sum(1),
+            "switches": (track.move[..., 0] != track.move[..., 2]).sum(1),
+            "crossings": (track.code & DIAMOND == DIAMOND).sum(1),
+            "step limit": env.pool.rules.step_limit,
+            "departure": timetable.earliest_departure.mean(1),
+            "time allowed": (timetable.latest_arrival - timetable.earliest_departure).mean(1),
+        }
+
+    both = measure(ours), measure(envs.make("rail", scenarios=tmp_path))
+    for name in both[0]:
+        means = [np.mean(side[name]) for side in both]
+        errors = [np.std(side[name]) / np.sqrt(len(side[name])) for side in both]
+        figures = [f"{mean:.3f} ± {error:.3f}" for mean, error in zip(means, errors, strict=True)]
+        print(f"\n{preset} {name}: ours {figures[0]}, Flatland's {figures[1]}", end="")
+        assert abs(means[0] - means[1]) < 3.5 * np.hypot(*errors), name
 
 
 @pytest.mark.parametrize("rules", [{"tree_depth": 3}, GENTLE], ids=["deep", "gentle"])
