@@ -35,11 +35,11 @@ LEVELS: dict[str, tuple[dict[str, Any], int, int, int]] = {
 }
 RANDOM_SHARE = 0.1  # of actions; the rest follow the shortest path
 FLATLAND_SECONDS = 12
-ROUNDS = 7
+ROUNDS = 5
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
 def write_maps(level: str, folder: Path) -> None:
@@ -116,10 +116,16 @@ def time_ours(folder: Path, num_envs: int) -> dict[str, float]:
 
 
 def time_pool() -> dict[str, float]:
-    start = time.perf_counter()
+    jax.block_until_ready(jax.device_put(0))
+    start, before = time.perf_counter(), peak_megabytes()
     pool = jax.block_until_ready(envs.make("rail", num_maps=500).pool)
     seconds = time.perf_counter() - start
-    return {"seconds": seconds, "tables MB": megabytes(pool), "peak MB": peak_megabytes()}
+    return {
+        "seconds": seconds,
+        "tables MB": megabytes(pool),
+        "peak MB": peak_megabytes(),
+        "of which MB before": before,
+    }
 
 
 def megabytes(tree: Any) -> float:

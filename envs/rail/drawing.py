@@ -17,6 +17,7 @@ Colour = tuple[int, int, int]
 _PAPER, _INK, _RAIL = (250, 249, 245), (30, 32, 38), (135, 139, 148)
 _SWITCH, _ALARM = (222, 226, 234), (225, 20, 20)
 _OVERSAMPLE = 3  # Pillow does not smooth lines, so the track is drawn larger and shrunk.
+_NUM_COLOURS = 40
 _HEADER = 24
 _MIN_WIDTH = 400  # room for the header
 _TRAIN = ((0.62, 0), (0.2, 0.36), (-0.46, 0.36), (-0.46, -0.36), (0.2, -0.36))  # along, across
@@ -31,9 +32,21 @@ def draw_episode(pool: Pool, states: list[State]) -> list[Image.Image]:
 
 def _colour(index: int) -> Colour:
     """Hues far apart, and none of them the alarm's red."""
+    index %= _NUM_COLOURS
     hue = 0.07 + 0.8 * ((0.62 + index * 0.618034) % 1)
     red, green, blue = colorsys.hsv_to_rgb(hue, 0.85, (0.85, 0.65)[index // 5 % 2])
     return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def _palette() -> Image.Image:
+    """Every colour in use, with the blends that smooth edges need."""
+    blends = [(_PAPER, _INK, 16), (_PAPER, _RAIL, 8), (_SWITCH, _RAIL, 8), (_ALARM, _ALARM, 1)]
+    blends += [(_colour(index), _PAPER, 5) for index in range(_NUM_COLOURS)]
+    image = Image.new("P", (1, 1))
+    image.putpalette(
+        np.vstack([np.linspace(*blend) for blend in blends]).astype(np.uint8).tobytes()
+    )
+    return image
 
 
 def _rail(side: int, other: int) -> list[Point]:
@@ -64,7 +77,7 @@ class _View:
         self.origin = (self.size[0] - self.cell * width) / 2, _HEADER
         self.header_font = ImageFont.load_default(14)
         self.label_font = ImageFont.load_default(self.cell // 2)
-        self.background = self._draw_track()
+        self.background, self.palette = self._draw_track(), _palette()
 
     def _at(self, cell: int, points: list[Point], zoom: float = 1) -> list[Point]:
         row, column = self.track.position[cell].tolist()
@@ -119,7 +132,8 @@ class _View:
         }
         text = "  ".join(f"{flags.sum()} {name}" for name, flags in counts.items())
         pen.text((6, 4), f"{int(state.time)}/{self.step_limit}   {text}", _INK, self.header_font)
-        return image
+        # A byte a pixel, and one palette for all frames, keep a long GIF small.
+        return image.quantize(palette=self.palette, dither=Image.Dither.NONE)
 
     def _draw_train(self, pen: ImageDraw.ImageDraw, state: State, train: int, scale: float) -> None:
         cell, heading = divmod(int(state.configuration[train]), 4)
@@ -135,4 +149,4 @@ class _View:
         pen.polygon(self._at(cell, outline), _colour(int(self.timetable.target[train])), _INK)
         if self.cell >= 18:
             (middle,) = self._at(cell, [(0, 0)])
-            pen.text(middle, str(train), "white", self.label_font, anchor="mm")
+            pen.text(middle, str(train), _PAPER, self.label_font, anchor="mm")

@@ -27,6 +27,7 @@ class Rail(RailOptions, Environment):
     """Equal to flatland-rl 4.3.0 step for step. The options are those of `RailOptions`."""
 
     traced: ClassVar[tuple[str, ...]] = ("pool",)
+    objective: ClassVar[str] = "arrived"  # A stuck train can have a return of 0.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +64,7 @@ class Rail(RailOptions, Environment):
         slots, features = observation.num_slots(self.tree_depth), observation.NUM_FEATURES
         shape = (slots, features) if self.observation == "raw_tree" else (slots * features,)
         names = tuple(f"train_{index}" for index in range(count))
-        return Spec((AgentGroup(names, team="trains", obs_shape=shape, heads=(5,)),))
+        return Spec((AgentGroup(names, team="trains", obs_shape=shape, heads=(5,)),), masked=True)
 
     @property
     def max_steps(self) -> int:
@@ -112,13 +113,12 @@ class Rail(RailOptions, Environment):
     def trains(self, state: State) -> Trains:
         cell, heading = jnp.divmod(state.configuration, 4)
         position = lookup(self.pool.track.position, state.map, cell)
-        cell_length = lookup(self.pool.rules.cell_length, state.map)
         return Trains(
             position=jnp.where(state.on_map[:, None], position, -1),
             direction=jnp.where(state.on_map, heading, -1),
             state=state.status,
-            speed=state.speed / cell_length,
-            progress=state.progress / cell_length,
+            speed=self.pool.in_cells(state.map, state.speed),
+            progress=self.pool.in_cells(state.map, state.progress),
             malfunction=state.malfunction,
         )
 

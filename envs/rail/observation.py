@@ -96,13 +96,13 @@ def _trees(pool: Pool, state: State, depth: int) -> _Trees:
         aligned,
         trains - aligned,
         malfunction,
-        (cell_length - slowness) / cell_length,
+        pool.in_cells(state.map, cell_length - slowness),
         waiting,
     ]
     root = {
         _DISTANCE: finite(distance_to_target(pool, state, state.configuration)),
         _MALFUNCTION: state.malfunction,
-        _SPEED: state.speed / cell_length,
+        _SPEED: pool.in_cells(state.map, state.speed),
     }
     root, features = jax.tree.map(lambda x: x.astype(jnp.float32), (root, features))
     return _Trees(root, features, slot, state.configuration > 0)

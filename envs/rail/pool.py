@@ -42,7 +42,7 @@ def build_pool(
         maps.append(tables)
 
     stacked = map(_stack, zip(*maps, strict=True), shapes)
-    track, timetable, stops, rules, branches = jax.tree.unflatten(structure, stacked)
+    track, timetable, stops, rules, branches, fractions = jax.tree.unflatten(structure, stacked)
     last_start, longest = (int(branches.table[..., column].max()) for column in (0, 1))
     longest = -(-max(1, longest) // _LANES) * _LANES
     pool = Pool(
@@ -51,6 +51,7 @@ def build_pool(
         stops if stops.planned.any() else None,
         rules,
         branches,
+        fractions,
         max_steps=int(rules.step_limit.max()),
         longest_branch=longest,
         line_length=last_start + longest,
@@ -62,7 +63,8 @@ def build_pool(
 def _stack(tables: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     stacked = np.zeros((len(tables), *shape), np.result_type(*{each.dtype for each in tables}))
     for index, table in enumerate(tables):
-        stacked[index, ...][tuple(slice(size) for size in table.shape)] = table
+        corner: Any = (index, *map(slice, table.shape))
+        stacked[corner] = table
     return stacked
 
 
@@ -118,6 +120,7 @@ def _tables(scenario: Scenario, acceleration: Fraction, braking: Fraction) -> tu
         _stops(trains, network),
         rules,
         branch_tables(network, [network.numbers[cell] for cell, _ in targets], distances),
+        (np.arange(cell_length + 1) / cell_length).astype(np.float32),
     )
 
 

@@ -49,10 +49,7 @@ class ScenarioWarning(UserWarning):
 def find_files(paths: Iterable[str]) -> list[Path]:
     """Files as given, and for a folder each .pkl and .mpk below it, Level_2 before Level_10."""
     files: list[Path] = []
-    for text in paths:
-        if not text.strip() or "\0" in text:
-            raise InputError(f"scenarios holds {text!r}, which is not a path")
-        path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user.)
+    for path in map(Path, paths):
         if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long.)
             found = list(itertools.islice(_walk(path), MAX_MAPS + 1))
             if not found:

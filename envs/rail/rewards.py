@@ -45,7 +45,7 @@ def settle(
         after, final = after._replace(visits=visits), final + for_stops
 
     ends = (before.status != DONE) & (arrived | (after.time == rules.step_limit))
-    impact = _real(forced_stop * before.speed) / _real(rules.cell_length)
+    impact = pool.in_cells(after.map, forced_stop * before.speed)
     reward = jnp.where(ends, final, 0) - options.collision_factor * impact
     return after._replace(returns=after.returns + reward), reward
 

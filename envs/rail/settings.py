@@ -1,6 +1,7 @@
 """The rail world's options, the presets behind them, and the checks between them."""
 
 import dataclasses
+import os
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
@@ -142,6 +143,7 @@ class RailOptions(Options):
         if self.scenarios:
             for name in self._given("preset", "num_maps", "map_seed", *_RECIPE):
                 raise OptionError(f"{name} is for generated maps, and cannot go with scenarios")
+            object.__setattr__(self, "scenarios", tuple(map(_absolute, self.scenarios)))
             return
         recipes = self.recipes()
         if self.map_count < len(recipes):
@@ -193,9 +195,9 @@ class RailOptions(Options):
         return own._replace(**{name.partition("_")[2]: value for name, value in given.items()})
 
     def check_breakdowns(self, of_maps: list[Breakdowns]) -> None:
-        changed = [self.breakdowns(own) for own in of_maps]
+        changed = [each for each in map(self.breakdowns, of_maps) if each.rate]
         for name in self._given("malfunction_min_duration", "malfunction_max_duration"):
-            if not any(each.rate for each in changed):
+            if not changed:
                 raise OptionError(f"{name} needs a malfunction_rate above 0")
             for _, shortest, longest in changed:
                 if shortest > longest:
@@ -214,6 +216,14 @@ class RailOptions(Options):
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def _absolute(path: str) -> str:
+    """So that a saved config finds its files from any working directory."""
+    if not path.strip() or "\0" in path:
+        raise OptionError(f"scenarios holds {path!r}, which is not a path")
+    # Unlike pathlib's, these raise nothing for an unknown user or a loop of links.
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
 def _check_room(recipe: Recipe) -> None:

@@ -89,9 +89,14 @@ class Pool:
     stops: Stops | None  # None if no train has an intermediate stop
     rules: Rules
     branches: Branches
+    fractions: jax.Array  # [maps, cell_length + 1] each whole number divided by cell_length
     max_steps: int = dataclasses.field(metadata={"static": True})
     longest_branch: int = dataclasses.field(metadata={"static": True})
     line_length: int = dataclasses.field(metadata={"static": True})
+
+    def in_cells(self, index: jax.Array, amount: jax.Array) -> jax.Array:
+        """A speed or progress on a map, as a float. XLA's own division can miss the last bit."""
+        return lookup(self.fractions, index, amount)
 
 
 class Visits(NamedTuple):

@@ -79,8 +79,9 @@ def replay(env, actions, breakdowns=None, index=0):
     """What follows each row of `actions` [steps, trains], and as first_*, what precedes all."""
     actions = np.asarray(actions, np.int32)
     steps, trains = actions.shape
-    # Padded to one length for each pool, which then compiles once.
-    inputs = np.zeros((2, max(steps, env.max_steps), env.pool.timetable.start.shape[1]), np.int32)
+    # Padded to a few lengths, each of which compiles once.
+    block = min(env.max_steps, 500)
+    inputs = np.zeros((2, -(-steps // block) * block, env.pool.timetable.start.shape[1]), np.int32)
     inputs[0, :steps, :trains] = actions
     inputs[1, :steps, :trains] = 0 if breakdowns is None else breakdowns
 

@@ -126,6 +126,11 @@ def test_options_survive_yaml():
     assert [recipe.num_trains for recipe in again.recipes()] == [10, 20]
 
 
+def test_scenario_paths_are_kept_absolute(monkeypatch):
+    monkeypatch.chdir(DATA)
+    assert envs.make("rail", scenarios="test_0.pkl").scenarios == (FILE,)
+
+
 def test_options_overrule_a_file():
     (own,) = envs.make("rail", scenarios=FILE).maps()
     env = envs.make("rail", scenarios=FILE, malfunction_max_duration=25, step_limit=9)
@@ -135,6 +140,8 @@ def test_options_overrule_a_file():
     assert envs.make("rail", scenarios=FILE, malfunction_rate=0).pool.rules.breakdown_odds == 0
     (calm,) = envs.make("rail", scenarios=DATA / "tangle.pkl", malfunction_rate=0.1).maps()
     assert calm.breakdowns == (0.1, 20, 50)
+    mixed = envs.make("rail", preset="Test_0,start_goal", num_maps=2, malfunction_min_duration=30)
+    assert [each.breakdowns.rate for each in mixed.maps()] == [1 / 540, 0]
 
 
 def test_the_radius_scales_the_tree():
@@ -150,6 +157,7 @@ def test_the_radius_scales_the_tree():
     [
         ({"scenarios": FILE, "num_trains": 3}, "num_trains is for generated maps"),
         ({"scenarios": FILE, "map_seed": 0}, "map_seed is for generated maps"),
+        ({"scenarios": [""]}, "scenarios holds ''"),
         ({"scenarios": []}, "scenarios is an empty list"),
         ({"scenarios": FILE, "malfunction_min_duration": 60}, "malfunction_min_duration leaves no"),
         ({"malfunction_rate": 0, "malfunction_max_duration": 9}, "malfunction_max_duration needs"),
@@ -193,7 +201,9 @@ def test_pictures_show_heading_breakdown_and_arrival(env):
         state._replace(status=np.where(first, MALFUNCTION, state.status)),
         state._replace(status=np.full(7, DONE)),
     ]
-    empty, train, turned, broken, over = (np.asarray(each)[24:] for each in env.draw(states))
+    empty, train, turned, broken, over = (
+        np.asarray(each.convert("RGB"))[24:] for each in env.draw(states)
+    )
     row, column = env.trains(moving).position[0].tolist()
     for changed in (train != empty, train != turned, train != broken):
         assert (np.argwhere(changed.any(-1)).mean(0) // 24).tolist() == [row, column]

@@ -209,7 +209,7 @@ def survives(make_scenario):
     return True
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
     "original", [(DATA / "tangle.pkl").read_bytes(), msgpack.packb(OLD)], ids=len
 )
@@ -225,7 +225,7 @@ def test_fuzzed_bytes(read, original):
     assert outcomes == {True, False}
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 def test_fuzzed_values():
     """Well-formed files in which one value, at any depth, is something else."""
     original = decode((DATA / "tangle.pkl").read_bytes())

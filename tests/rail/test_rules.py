@@ -147,6 +147,18 @@ def test_a_tree_by_hand(play):
     assert traffic[10:15].tolist() == [0, 1, 0, 1, 0]
 
 
+def test_distances_beyond_sixteen_bits():
+    rails = "─" * 198
+    snake = [f"╶{rails}┐", *[f"┌{rails}┘", f"└{rails}┐"] * 84, f"╶{rails}┘"]
+    env = world(scenario(snake, Train((0, 1), EAST, (169, 0))), tree_depth=1)
+    played, moves = replay(env, [[F]]), 170 * 200 - 2
+    assert played["raw_tree"][0, 0, [0, 2]][:, [0, 5, 6]].tolist() == [
+        [0, 0, moves],
+        [moves, moves, 0],
+    ]
+    assert played["tree"][0, 0, 30:35].tolist() == [1, -1, 0, -1, -1]
+
+
 def test_speed_three_fifths_never_drifts():
     ring = ["┌──┐", "└──┘", "╶╴"]
     train = Train((0, 1), EAST, (2, 0), max_speed=as_fraction(0.6))
