@@ -143,16 +143,19 @@ def _stops(
     calls: Any, arrivals: Any, departures: Any, grid: np.ndarray, warn: Warn
 ) -> tuple[Stop, ...]:
     stops = []
-    for call in range(1, len(calls) - 1):
+    arrivals, departures = (
+        fields.items(times, "the times of its waypoints", 1, MAX_STOPS + 2)
+        for times in (arrivals, departures)
+    )
+    if not len(calls) == len(arrivals) == len(departures):  # Flatland's generator can do this.
+        warn("its waypoints and times differ in number; as in Flatland, only timed stops count")
+    timed = zip(range(1, len(calls) - 1), arrivals[1:-1], departures[1:-1], strict=False)
+    for call, arrival, departure in timed:
         what = f"its stop {call}"
         places = _waypoints(calls[call], what, grid)
         platforms = tuple((cell, heading) for cell, heading in places if heading is not None)
         if len(platforms) < len(places):
             warn(f"{what} has a waypoint without a heading, which Flatland never counts as served")
-        arrival, departure = (
-            fields.items(times, "the times of its waypoints", len(calls), len(calls))[call]
-            for times in (arrivals, departures)
-        )
         arrival = FAR if arrival is None else fields.time(arrival, f"the arrival at {what}")
         departure = 0 if departure is None else fields.time(departure, f"the departure from {what}")
         stops.append(Stop(platforms, arrival, departure))

@@ -41,23 +41,24 @@ def build_pool(
             )
         maps.append(tables)
 
-    stacked = map(_stack, zip(*maps, strict=True), shapes)
+    columns = list(zip(*maps, strict=True))
+    maps.clear()  # Each table's host copies are then freed as soon as it is on the device.
+    with jax.ensure_compile_time_eval():  # The first use may come while a function is traced.
+        stacked = [jax.device_put(_stack(columns.pop(0), shape)) for shape in shapes]
     track, timetable, stops, rules, branches, fractions = jax.tree.unflatten(structure, stacked)
-    last_start, longest = (int(branches.table[..., column].max()) for column in (0, 1))
+    last_start, longest = (int(np.asarray(branches.table)[..., column].max()) for column in (0, 1))
     longest = -(-max(1, longest) // _LANES) * _LANES
-    pool = Pool(
+    return Pool(
         track,
         timetable,
-        stops if stops.planned.any() else None,
+        stops if stops.planned.size else None,
         rules,
         branches,
         fractions,
-        max_steps=int(rules.step_limit.max()),
+        max_steps=int(np.asarray(rules.step_limit).max()),
         longest_branch=longest,
         line_length=last_start + longest,
     )
-    with jax.ensure_compile_time_eval():  # The first use may come while a function is traced.
-        return jax.device_put(pool)
 
 
 def _stack(tables: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:

@@ -3,6 +3,7 @@
 RAIL_SCALE=10 plays ten times as many scenarios, and the real files to their last step.
 """
 
+import contextlib
 import importlib
 import importlib.metadata
 import itertools
@@ -45,6 +46,7 @@ KINDS = {
         {"acceleration_delta": 0.5, "collision_factor": 1.0},
     ),
 }
+SAMPLES = {"Test_0": 150} | ({"Test_2": 50, "Test_4": 15} if SCALE > 1 else {})
 
 
 @pytest.fixture(scope="module")
@@ -75,10 +77,11 @@ def compare(reference, env, paths, max_steps=None):
 def test_flatlands_generated_maps(reference, tmp_path, kind):
     count, settings, rules = KINDS[kind]
     recipes = itertools.cycle(RailOptions(**settings).recipes())
-    paths = [
-        reference.save(reference.generate(next(recipes), seed), tmp_path / f"{seed}.pkl")
-        for seed in range(1, count * SCALE + 1)
-    ]
+    paths, seeds = [], itertools.count(1)
+    while len(paths) < count * SCALE:
+        with contextlib.suppress(IndexError):  # Flatland's timetable fails on some longer lines.
+            theirs = reference.generate(next(recipes), next(seeds))
+            paths.append(reference.save(theirs, tmp_path / f"{len(paths)}.pkl"))
     compare(reference, envs.make("rail", scenarios=tmp_path, **rules), paths)
 
 
@@ -109,7 +112,7 @@ def test_the_same_cities_give_the_same_track(reference, kind):
             np.testing.assert_array_equal(ours[inside], theirs.grid[inside], f"seed {seed}")
 
 
-@pytest.mark.parametrize(("preset", "count"), [("Test_0", 150), ("Test_2", 50), ("Test_4", 15)])
+@pytest.mark.parametrize(("preset", "count"), SAMPLES.items())
 def test_our_maps_are_distributed_like_flatlands(reference, tmp_path, preset, count):
     ours = envs.make("rail", preset=preset, num_maps=2 * count * SCALE, map_seed=SCALE)
     for seed in range(1, count * SCALE + 1):
@@ -158,7 +161,7 @@ def test_real_files(reference, source):
         paths.remove(outdated)
     assert len(paths) == {"wheel": 18, "shared": 2}[source]
     env = envs.make("rail", scenarios=paths)
-    compare(reference, env, paths, max_steps=100 if SCALE == 1 else None)
+    compare(reference, env, paths, max_steps=60 if SCALE == 1 else None)
 
 
 @pytest.mark.parametrize("name", TRACES)

@@ -69,6 +69,15 @@ def test_what_flatland_passes_over_is_warned_of(read, agent, message):
         assert read(OLD | {"agents_static": [agent]}).trains[0].max_speed == 1
 
 
+def test_a_stop_without_times_is_dropped_with_a_warning():
+    content = decode(MODERN)
+    values = content["agents"][0].arguments
+    content["agents"][0].arguments = (*values[:17], [0, None], [None, 50], *values[19:])
+    with pytest.warns(ScenarioWarning, match="train 0: its waypoints and times differ"):
+        trains = reader._scenario("level", content).trains
+    assert [len(train.stops) for train in trains[:2]] == [0, 1]
+
+
 @pytest.mark.parametrize("protocol", [3, 4, 5])
 def test_flatland_3_pickles(read, protocol):
     modules = {}
