@@ -9,6 +9,7 @@ normalising and reading every tree. Each measurement has a process of its own, f
 """
 
 import argparse
+import dataclasses
 import multiprocessing
 import resource
 import statistics
@@ -48,7 +49,7 @@ def write_maps(level: str, folder: Path) -> None:
     settings, interval, count, _ = LEVELS[level]
     options = RailOptions(**settings, malfunction_rate=1 / interval)
     (recipe,) = options.recipes()
-    recipe = type(recipe)(**vars(recipe) | {"breakdowns": options.breakdowns(recipe.breakdowns)})
+    recipe = dataclasses.replace(recipe, breakdowns=options.breakdowns(recipe.breakdowns))
     for seed in range(1, count + 1):
         reference.save(reference.generate(recipe, seed), folder / f"{seed}.pkl")
 
