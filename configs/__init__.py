@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 def experiment(**values: Any) -> ConfigDict:
     """Types are checked when the config is used, so that `total_steps = 2e6` is welcome."""
     config = ConfigDict(type_safe=False)
-    for key, value in ({"env": {}, "algo": {}, "replay": {}, "sweep": {}} | values).items():
+    sections: dict[str, Any] = {"env": {}, "algo": {}, "replay": {}, "sweep": {}}
+    for key, value in (sections | values).items():
         config[key] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
     return config

@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     return experiment(
         total_steps=1_500_000,
         num_envs=4,
-        env={"name": "simple_spread", "N": 3},
+        env={"name": "simple_spread"},
         algo={
             "hidden": (64, 64),
             "batch_size": 1024,

@@ -21,6 +21,15 @@ class Observation(NamedTuple):
     agents: jax.Array  # [agents, ...], padded with zeros where agents differ
     action_mask: jax.Array  # [agents, actions] bool: the integer actions, or vector entries, in use
     active: jax.Array  # [agents] bool: false for padding and for agents that have finished
+    # In a `DecisionWorld`, [agents, choices]: the action for each of a learner's choices, or -1.
+    choices: Any = None
+
+    @property
+    def offered(self) -> jax.Array:
+        return self.choices >= 0
+
+    def action_of(self, choice: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(self.choices, choice[..., None], -1)[..., 0]
 
 
 class StepOutput(NamedTuple):
@@ -139,7 +148,30 @@ class Environment(Options, abc.ABC):
     def reset(self, key: jax.Array) -> tuple[Any, Observation]: ...
 
     @abc.abstractmethod
-    def step(self, key: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, StepOutput]: ...
+    def step(self, key: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, StepOutput]:
+        """`actions` are integers [agents]. Continuous ones, and MADDPG's always, are vectors."""
+
+    def reset_episode(self, key: jax.Array, number: jax.Array) -> tuple[Any, Observation]:
+        """Starts an evaluation's episode of that number. A world with maps takes them in turn."""
+        return self.reset(key)
+
+    @property
+    def learner_spec(self) -> Spec:
+        """What the algorithm sees."""
+        return self.spec
+
+    @classmethod
+    def merged(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """A run's options with some of them changed."""
+        return saved | changes
+
+    def held_out(self, number: int) -> "Environment":
+        """The world with starts that training never sees. Each number gives other ones."""
+        return self
+
+    def fingerprint(self) -> str:
+        """Of what the options do not pin down, such as the contents of files."""
+        return ""
 
     def outcome(self, state: Any) -> dict[str, jax.Array]:
         """Scalar task metrics, read in an episode's last state."""
@@ -160,3 +192,43 @@ class Environment(Options, abc.ABC):
     def draw(self, states: list[Any]) -> "list[Image]":
         """A picture of each state of one episode. Runs on the host, on NumPy arrays."""
         raise NotImplementedError(f"{type(self).__name__} has no draw method")
+
+
+@dataclasses.dataclass(frozen=True)
+class DecisionWorld(Environment):
+    """A world of like agents that only now and then have a choice, as `obs.choices` shows.
+
+    The learner sees one agent at a time, so that its policy plays with any number of them.
+    """
+
+    @property
+    @abc.abstractmethod
+    def choice_names(self) -> tuple[str, ...]: ...
+
+    @abc.abstractmethod
+    def stuck(self, state: Any) -> jax.Array:
+        """[agents] bool: whose choices no longer matter."""
+
+    @abc.abstractmethod
+    def survey(self, state: Any, stuck: jax.Array) -> Any:
+        """The part of observing that is done once for all agents."""
+
+    @abc.abstractmethod
+    def observe_agent(self, survey: Any, agent: jax.Array) -> jax.Array:
+        """One row of `obs.agents`."""
+
+    @abc.abstractmethod
+    def training_reward(
+        self, before: Any, after: Any, was_stuck: jax.Array, stuck: jax.Array
+    ) -> jax.Array:
+        """[agents]. It is learned from, and never reported as a score."""
+
+    @abc.abstractmethod
+    def hastened(self, state: Any, stuck: jax.Array) -> Any:
+        """Jumps to the episode's last step if nothing can change before it."""
+
+    @property
+    def learner_spec(self) -> Spec:
+        group = self.spec.groups[0]
+        one = dataclasses.replace(group, names=group.names[:1], heads=(len(self.choice_names),))
+        return Spec((one,), masked=True)

@@ -52,8 +52,8 @@ def check(env: Environment) -> None:
         raise InputError(f"{name}: an episode outlasted max_steps ({env.max_steps})")
 
 
-def check_shapes(env: Environment) -> None:
-    """The part of `check` that only traces."""
+def check_shapes(env: Environment, vectors: bool = False) -> None:
+    """The part of `check` that only traces. With `vectors`, actions must work in that form too."""
     name = type(env).__name__
     declared = inspect.get_annotations(type(env))
     if "__dataclass_fields__" not in vars(type(env)) and set(declared) - {"words", "objective"}:
@@ -70,6 +70,10 @@ def check_shapes(env: Environment) -> None:
     with explained(f"{name}.step"):
         actions = jax.eval_shape(lambda *given: random_actions(env, *given), key, state, obs)
         next_state, out = jax.eval_shape(env.step, key, state, actions)
+    if vectors and not spec.continuous:
+        with explained(f"{name}.step, given MADDPG's action vectors [agents, entries],"):
+            soft = jax.ShapeDtypeStruct((spec.num_agents, spec.vector_size), jnp.float32)
+            next_state, out = jax.eval_shape(env.step, key, state, soft)
     _check_observation(f"{name}.step", out.obs, spec.num_agents)
     _expect(f"{name}: reward", out.reward, (spec.num_agents,), jnp.float32)
     _expect(f"{name}: terminated", out.terminated, (spec.num_agents,), bool)

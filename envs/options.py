@@ -83,8 +83,9 @@ class Options:
 
     def refuse_unless(self, applies: bool, option: str, reason: str) -> None:
         """Refuses an option that was changed from its default where it would do nothing."""
-        if not applies and getattr(self, option) != getattr(type(self), option):
-            raise OptionError(f"{option} has no effect {reason}")
+        default = getattr(type(self), option)
+        if not applies and getattr(self, option) != default:
+            raise OptionError(f"{option} has no effect {reason}. Set it to its default, {default}.")
 
     def _flatten(self) -> tuple[list[Any], tuple[tuple[str, Any], ...]]:
         static = tuple(item for item in self.to_mapping().items() if item[0] not in self.traced)

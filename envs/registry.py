@@ -1,5 +1,7 @@
 """Finds a world by name: a bundled one, `path/to/file.py:Class` or `package.module:Class`."""
 
+import ast
+import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -68,6 +70,16 @@ def name_of(cls: type[Environment]) -> str:
     if file is None or "." in cls.__module__:  # A notebook's class, or a package's.
         return import_path
     return f"{Path(file).resolve()}:{cls.__qualname__}"
+
+
+def source_digest(cls: type[Environment]) -> str:
+    """Of the file that defines a custom world, but for comments, layout and any `get_config`."""
+    file = getattr(inspect.getmodule(cls), "__file__", None)
+    if name_of(cls) in BUNDLED or file is None:
+        return ""
+    statements = ast.parse(Path(file).read_bytes()).body
+    code = [ast.unparse(one) for one in statements if getattr(one, "name", "") != "get_config"]
+    return hashlib.sha256("\n".join(code).encode()).hexdigest()
 
 
 def source_of(name: str) -> list[Path]:

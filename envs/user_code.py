@@ -16,7 +16,7 @@ _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__
 
 @contextlib.contextmanager
 def explained(what: str) -> Iterator[None]:
-    """Reports an exception as bad input, with the deepest line of the user's code that led to it."""
+    """Reports an exception as bad input, with the line of the user's code that led to it."""
     try:
         yield
     except InputError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from .errors import RunError, warn
 from .workdir import CHECKPOINTS
 
 FORMAT_VERSION = 1
+PIECE_BYTES = 2**22
 _MARKER = "_CHECKPOINT_METADATA"
 
 T = TypeVar("T")
@@ -125,10 +127,17 @@ class Saver:
             n=1,
             keep_checkpoints_without_metrics=False,
         )
+        # Small pieces that go straight to disk. By default Orbax first gathers whole arrays.
+        context = ocp.Context()
+        context.array.saving.use_ocdbt = False
+        context.array.saving.storage_options.chunk_byte_size = PIECE_BYTES
         self.folder = run.resolve() / CHECKPOINTS
+        for checkpoint in of_run(run):
+            _drop_unreadable_rank(checkpoint)
         with self._writing():
             self._checkpointer = ocp.training.Checkpointer(
                 self.folder,
+                context=context,
                 preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), best]),
                 cleanup_tmp_directories=True,
             )
@@ -167,6 +176,16 @@ class Saver:
                 f"Could not save a checkpoint in {self.folder}: {_cause(error)}. "
                 "The earlier checkpoints are intact, and the same command resumes from them."
             ) from error
+
+
+def _drop_unreadable_rank(checkpoint: Checkpoint) -> None:
+    """Orbax would refuse to open the whole folder over it."""
+    for file in checkpoint.path.glob("metrics/metrics"):
+        try:
+            float(json.loads(file.read_bytes())["rank"])
+        except (ValueError, TypeError, KeyError):
+            warn(f"The score of checkpoint {checkpoint.step} is damaged, and no longer counts.")
+            file.unlink()
 
 
 def _name(path: Any) -> str:

@@ -5,6 +5,7 @@ import difflib
 import importlib
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,6 +82,7 @@ def _run(name: str, arguments: list[str], options: dict[str, Any]) -> None:
 
     # Orbax logs a traceback for each failure that it also raises, and that we then report.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment]
     try:
         importlib.import_module(f".commands.{name}", __package__).run_command(*arguments, **options)
     except InputError as error:

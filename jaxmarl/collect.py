@@ -32,34 +32,46 @@ def select(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
     )
 
 
-def begin(env: Environment, keys: jax.Array) -> Episodes:
-    state, obs = jax.vmap(env.reset)(keys)
-    return Episodes(state, obs, jnp.zeros(obs.active.shape))
+def _carried(obs: Observation) -> Observation:
+    """Where agents are observed only when they decide, the compiler may drop the rest."""
+    return obs if obs.choices is None else obs._replace(agents=jnp.zeros((*obs.active.shape, 0)))
 
 
-def step_and_reset(
-    env: Environment, key: jax.Array, episodes: Episodes, actions: jax.Array
-) -> tuple[Episodes, StepOutput, Totals]:
-    """The only place where training resets. The output keeps the true last observation."""
-    step_keys, reset_keys = world_keys(key, 2, len(actions))
-    state, out = jax.vmap(env.step)(step_keys, episodes.state, actions)
-    episodes = Episodes(state, out.obs, episodes.returns + out.reward)
+def begin(env: Environment, keys: jax.Array, numbers: jax.Array | None = None) -> Episodes:
+    """Evaluation's episodes have numbers."""
+    if numbers is None:
+        state, obs = jax.vmap(env.reset)(keys)
+    else:
+        state, obs = jax.vmap(env.reset_episode)(keys, numbers)
+    return Episodes(state, _carried(obs), jnp.zeros(obs.active.shape))
+
+
+def step(
+    env: Environment, keys: jax.Array, episodes: Episodes, actions: jax.Array
+) -> tuple[Episodes, StepOutput]:
+    state, out = jax.vmap(env.step)(keys, episodes.state, actions)
+    return Episodes(state, _carried(out.obs), episodes.returns + out.reward), out
+
+
+def reset_finished(
+    env: Environment, key: jax.Array, episodes: Episodes, done: jax.Array
+) -> tuple[Episodes, Totals]:
+    """The only place where training resets. Also sums up the episodes that it ends."""
 
     def restart() -> tuple[Episodes, Totals]:
-        summary = jax.vmap(episode_summary, (None, 0, 0))(env, state, episodes.returns)
-        return select(out.done, begin(env, reset_keys), episodes), Totals.of(summary, out.done)
+        summary = jax.vmap(episode_summary, (None, 0, 0))(env, episodes.state, episodes.returns)
+        fresh = begin(env, world_keys(key, len(done)))
+        return select(done, fresh, episodes), Totals.of(summary, done)
 
     # Most steps end no episode. Asking all runs at once keeps this a real branch under vmap.
-    any_done = jax.lax.pmax(out.done.any().astype(jnp.int32), RUNS) > 0
+    any_done = jax.lax.pmax(done.any().astype(jnp.int32), RUNS) > 0
     nothing = zeroed(jax.eval_shape(restart)[1])
-    episodes, finished = jax.lax.cond(any_done, restart, lambda: (episodes, nothing))
-    return episodes, out, finished
+    return jax.lax.cond(any_done, restart, lambda: (episodes, nothing))
 
 
-def step_totals(out: StepOutput) -> Totals:
+def step_totals(reward: jax.Array, observed: jax.Array) -> Totals:
     """The mean reward. It turns NaN with any observation too, so a spoilt replay is never saved."""
-    sound = jnp.isfinite(out.obs.agents).all()
-    return Totals.of({"reward": jnp.where(sound, out.reward.mean(), jnp.nan)})
+    return Totals.of({"reward": jnp.where(jnp.isfinite(observed).all(), reward.mean(), jnp.nan)})
 
 
 class Collection(NamedTuple):
@@ -85,9 +97,12 @@ class StepCollector:
     def collect(
         self, explore: Explore, key: jax.Array, collection: Collection, replay: Replay
     ) -> tuple[Collection, Replay, dict[str, Totals]]:
-        action_key, step_key = jax.random.split(key)
+        action_key, step_key, reset_key = jax.random.split(key, 3)
         actions = explore(collection.episodes.obs, action_key)
-        episodes, out, finished = step_and_reset(self.env, step_key, collection.episodes, actions)
+        episodes, out = step(
+            self.env, world_keys(step_key, self.num_envs), collection.episodes, actions
+        )
+        episodes, finished = reset_finished(self.env, reset_key, episodes, out.done)
 
         # Every next observation, followed by the first one of each new episode.
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), out.obs, episodes.obs)
@@ -97,5 +112,5 @@ class StepCollector:
             collection.rows, Outcome(actions, out.reward, ~out.terminated), next_rows
         )
         rows = jnp.where(out.done, first_rows, next_rows)
-        totals = {"episodes": finished, "steps": step_totals(out)}
+        totals = {"episodes": finished, "steps": step_totals(out.reward, out.obs.agents)}
         return Collection(episodes, rows), replay, totals

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 
 import yaml
 
-from .algorithms.options import ALGORITHMS, LearnerOptions, Steps
+from .algorithms.options import ALGORITHMS, DQNOptions, LearnerOptions, MADDPGOptions, Steps
 from .envs import Environment, InputError, registry
+from .envs.base import DecisionWorld
 from .envs.checks import check_shapes
-from .envs.options import OptionError, Options, Range, convert, option_types, suggest
+from .envs.options import OptionError, Options, Range, Share, convert, option_types, suggest
 
 SECTIONS = ("env", "algo", "replay", "sweep")
+DEFAULT_WORLD = "simple_spread"
 MAX_RUNS = 4096
 MAX_ITERATIONS = 2**31 - 1
 Seed = Annotated[int, Range(0, 2**32 - 1 - MAX_RUNS)]
@@ -22,6 +24,15 @@ Seed = Annotated[int, Range(0, 2**32 - 1 - MAX_RUNS)]
 @dataclasses.dataclass(frozen=True)
 class ReplayOptions(Options):
     capacity: Annotated[int, Range(1, 10**15)] = 100_000
+    prioritised: bool = False
+    alpha: Share = 0.6
+    beta: Share = 0.4
+    beta_steps: Steps | None = None  # over which beta rises to 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option in ("alpha", "beta", "beta_steps"):
+            self.refuse_unless(self.prioritised, option, "unless replay.prioritised is true")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,17 +73,32 @@ class Config(Options):
         values["env"] = make_env(env)
         values["algo"] = ALGORITHMS[name].from_mapping(algo, "algo.")
         values["replay"] = ReplayOptions.from_mapping(replay, "replay.")
-        values["sweep"] = dict(_sweep_axes(values["algo"], sweep))
+        values["sweep"] = dict(
+            sorted(_sweep_axes(values["algo"], sweep))
+        )  # The order numbers the runs.
         return cls.from_mapping(values)
 
     def check_fit(self) -> None:
         """The checks that trace the world, and so take a little longer."""
-        check_shapes(self.env)
+        if isinstance(self.env, DecisionWorld):
+            self._check_decisions()
+        else:
+            check_shapes(self.env, vectors=isinstance(self.algo, MADDPGOptions))
         try:
             for options in self.sweep_points():
-                options.check(self.env.spec)
+                options.check(self.env.learner_spec)
         except OptionError as error:
             raise OptionError(f"algo.{error}") from None
+
+    def _check_decisions(self) -> None:
+        if not isinstance(self.algo, DQNOptions) or self.algo.mixer is not None:
+            raise OptionError(
+                "algo.name must be dqn, without a mixer, where agents decide at different times"
+            )
+        if getattr(self.env, "observation", None) == "raw_tree":
+            raise OptionError("env.observation cannot be raw_tree in training: it holds infinities")
+        if self.replay.capacity < (least := 4 * self.num_envs * self.env.spec.num_agents):
+            raise OptionError(f"replay.capacity must be at least 4 x num_envs x trains ({least:,})")
 
     def to_tree(self) -> dict[str, Any]:
         """Plain values that `from_tree` reads back."""
@@ -106,7 +132,7 @@ class Config(Options):
 def make_env(values: Mapping[str, Any]) -> Environment:
     """The world that an `env` section describes."""
     options = dict(values)
-    return registry.find(options.pop("name", "simple_spread")).from_mapping(options, "env.")
+    return registry.find(options.pop("name", DEFAULT_WORLD)).from_mapping(options, "env.")
 
 
 def section(tree: Mapping[str, Any], name: str) -> dict[str, Any]:

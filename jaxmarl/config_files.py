@@ -7,9 +7,10 @@ from typing import Any
 
 import yaml
 
-from .config import Config
-from .envs import InputError
-from .envs.options import suggest
+from .algorithms.options import ALGORITHMS
+from .config import DEFAULT_WORLD, Config, section
+from .envs import InputError, registry
+from .envs.options import Options, option_types, suggest
 from .envs.user_code import explained, import_file
 
 MAX_YAML_BYTES = 1_000_000
@@ -43,9 +44,29 @@ def load_tree(source: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     if not hasattr(source, "items"):
         raise InputError(f"{origin} must give keys with values, not {type(source).__name__}")
     tree = _Copier(origin).copy(source)
+    inherited = {name: section(tree, name) for name in ("env", "algo")}
     for key, value in overrides.items():
         _put(tree, key, value)
+    for name, before in inherited.items():
+        prefix = f"{name}."
+        typed = {key.removeprefix(prefix) for key in overrides if key.startswith(prefix)}
+        if typed and name not in overrides:
+            changes = {key: x for key, x in tree[name].items() if key in typed or key not in before}
+            tree[name] = _reconciled(name, before, changes)
     return tree
+
+
+def _reconciled(name: str, inherited: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A flag cannot remove a key, so the keys that a change makes meaningless are dropped."""
+    if name == "algo":
+        options = ALGORITHMS.get(str(changes.get("name")).lower())
+        return _known_to(options, inherited) | changes
+    world = registry.find((inherited | changes).get("name", DEFAULT_WORLD))
+    return world.merged(_known_to(world if "name" in changes else None, inherited), changes)
+
+
+def _known_to(options: type[Options] | None, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: values[key] for key in values if options is None or key in option_types(options)}
 
 
 def _read(source: str | os.PathLike[str]) -> Any:

@@ -1,10 +1,13 @@
 """What the host remembers of a run, and saves with each checkpoint."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+
+if TYPE_CHECKING:
+    from .evaluation import Evaluation
 
 
 @dataclasses.dataclass
@@ -44,15 +47,21 @@ class History:
         ranks = {n: run.best_rank for n, run in enumerate(self.runs) if run.best_rank is not None}
         return max(ranks, key=ranks.__getitem__) if ranks else self.live[0]
 
-    def record(self, step: int, policies: Any, returns: np.ndarray, ranks: np.ndarray) -> None:
+    def record(self, step: int, policies: Any, evaluation: "Evaluation") -> None:
         improved = np.zeros(len(self.runs), bool)
         for number in self.live:
-            run, rank, value = self.runs[number], float(ranks[number]), float(returns[number])
+            run, rank = self.runs[number], float(evaluation.rank[number])
+            value = float(evaluation.figures["return"][number])
             if run.highest_return is None or value > run.highest_return:
                 run.highest_return = value
-            if run.best_rank is None or rank >= run.best_rank:
-                run.best_step, run.best_rank, run.best_return = step, rank, value
+            if run.best_rank is None:
                 improved[number] = True
+            elif evaluation.lead is None:
+                improved[number] = rank >= run.best_rank
+            else:
+                improved[number] = evaluation.lead[number] >= 0
+            if improved[number]:
+                run.best_step, run.best_rank, run.best_return = step, rank, value
         self.best_policies = jax.tree.map(
             lambda new, old: np.where(improved, np.asarray(new).T, old.T).T.copy(),
             policies,

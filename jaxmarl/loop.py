@@ -3,9 +3,9 @@
 One iteration steps every environment once and then makes the updates that have become due.
 """
 
-import dataclasses
 import enum
 import functools
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -14,14 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import algorithms
-from .algorithms.base import Algorithm, Clock
+from .algorithms.base import Clock, decayed
 from .algorithms.options import LearnerOptions
-from .collect import RUNS, Explore, StepCollector
+from .collect import RUNS, StepCollector
 from .config import Config
+from .decisions import DecisionCollector
 from .envs import Environment
+from .envs.base import DecisionWorld
 from .keys import root_key
 from .replay import Replay
 from .totals import Totals, added, zeroed
+
+LEAST_ERROR = 1e-6  # so that every transition can be drawn again
 
 
 class Purpose(enum.IntEnum):
@@ -62,14 +66,19 @@ class Runs(NamedTuple):
 RUN_AXES = TrainState(None, 0, 0, 0, 0)  # type: ignore[arg-type]
 
 
-@dataclasses.dataclass(frozen=True)
+Phase = Callable[[TrainState, Environment, Runs], tuple[TrainState, dict[str, Totals]]]
+
+
 class Loop:
     """The environment is an argument of each method, so that its tables are not compiled in."""
 
-    config: Config
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        # Jitted only so that `init`, which needs their shapes, and `chunk` share one trace.
+        self._phases: tuple[Phase, Phase] = jax.jit(self._collect), jax.jit(self._update)
 
     def init(self, env: Environment, runs: Runs) -> TrainState:
-        return jax.vmap(lambda run: _Run(self.config, env, run).init(), 0, RUN_AXES, RUNS)(runs)
+        return jax.vmap(self._init, (None, 0), RUN_AXES, RUNS)(env, runs)
 
     def chunk(
         self, state: TrainState, env: Environment, runs: Runs, iterations: jax.Array
@@ -77,73 +86,81 @@ class Loop:
         """Also tells which runs are still finite. One program serves every chunk length."""
 
         def advance(state: TrainState, run: Runs) -> tuple[TrainState, jax.Array]:
-            iterate = _Run(self.config, env, run).iterate
-            state = jax.lax.fori_loop(0, iterations, lambda _, state: iterate(state), state)
+            state = jax.lax.fori_loop(0, iterations, lambda _, s: self._iterate(s, env, run), state)
             leaves = jax.tree.leaves((state.learner, state.totals))
             return state, jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in leaves])).all()
 
         return jax.vmap(advance, (RUN_AXES, 0), (RUN_AXES, 0), RUNS)(state, runs)
 
+    # From here on, everything handles one run.
 
-class _Run:
-    """One run, while it is being traced."""
-
-    def __init__(self, config: Config, env: Environment, run: Runs) -> None:
-        self.config, self.options = config, run.options
-        self.keys = jax.random.split(root_key(run.seed), len(Purpose))
-        self.collector = StepCollector(env, config.num_envs)
-        self.algorithm: Algorithm = algorithms.build(run.options, env.spec)
-
-    def init(self) -> TrainState:
+    def _init(self, env: Environment, run: Runs) -> TrainState:
         counters = Counters(jnp.int32(0), jnp.uint32(0), jnp.int32(0))
-        learner = self.algorithm.init(self.keys[Purpose.NETWORKS])
-        collection, replay = self.collector.init(
-            self._explorer(learner, counters),
-            self.keys[Purpose.FIRST_EPISODES],
+        algorithm = algorithms.build(run.options, env.learner_spec)
+        learner = algorithm.init(_key(run, Purpose.NETWORKS))
+        collection, replay = self._collector(env, run).init(
+            functools.partial(algorithm.explore, learner, clock=self._clock(counters)),
+            _key(run, Purpose.FIRST_EPISODES),
             self.config.replay.capacity,
         )
+        replay = replay.prioritised() if self.config.replay.prioritised else replay
         state = TrainState(counters, learner, collection, replay, {})
-        totals = jax.eval_shape(lambda: self._collect(state)[1] | self._update(state)[1])
-        return state._replace(totals=zeroed(totals))
+        collected, updated = (jax.eval_shape(phase, state, env, run)[1] for phase in self._phases)
+        return state._replace(totals=zeroed(collected | updated))
 
-    def iterate(self, state: TrainState) -> TrainState:
-        state = _tallied(*self._collect(state))
-        counters = state.counters
-        rate = self.config.num_envs / Fraction(self.config.algo.update_every).limit_denominator(100)
-        warm = counters.iteration >= self.config.warmup_iterations
+    def _iterate(self, state: TrainState, env: Environment, run: Runs) -> TrainState:
+        def tallied(phase: Phase, state: TrainState) -> TrainState:
+            after, more = phase(state._replace(totals={}), env, run)
+            totals = {name: added(state.totals[name], more[name]) for name in more}
+            return after._replace(totals=state.totals | totals)
+
+        collect, update = self._phases
+        state, counters, config = tallied(collect, state), state.counters, self.config
+        rate = config.num_envs / Fraction(config.algo.update_every).limit_denominator(100)
+        warm = counters.iteration >= config.warmup_iterations
         due, owed = jnp.divmod(counters.owed + warm * rate.numerator, rate.denominator)
         state = state._replace(counters=Counters(counters.iteration + 1, counters.updates, owed))
-        return jax.lax.fori_loop(0, due, lambda _, state: _tallied(*self._update(state)), state)
+        return jax.lax.fori_loop(0, due, lambda _, state: tallied(update, state), state)
 
-    def _collect(self, state: TrainState) -> tuple[TrainState, dict[str, Totals]]:
-        collection, replay, totals = self.collector.collect(
-            self._explorer(state.learner, state.counters),
-            jax.random.fold_in(self.keys[Purpose.COLLECT], state.counters.iteration),
+    def _collect(
+        self, state: TrainState, env: Environment, run: Runs
+    ) -> tuple[TrainState, dict[str, Totals]]:
+        algorithm = algorithms.build(run.options, env.learner_spec)
+        collection, replay, totals = self._collector(env, run).collect(
+            functools.partial(algorithm.explore, state.learner, clock=self._clock(state.counters)),
+            jax.random.fold_in(_key(run, Purpose.COLLECT), state.counters.iteration),
             state.collection,
             state.replay,
         )
         return state._replace(collection=collection, replay=replay), totals
 
-    def _update(self, state: TrainState) -> tuple[TrainState, dict[str, Totals]]:
-        options, counters = self.options, state.counters
-        key = jax.random.fold_in(self.keys[Purpose.UPDATE], counters.updates)
+    def _update(
+        self, state: TrainState, env: Environment, run: Runs
+    ) -> tuple[TrainState, dict[str, Totals]]:
+        options, settings = run.options, self.config.replay
+        counters, replay, clock = state.counters, state.replay, self._clock(state.counters)
+        key = jax.random.fold_in(_key(run, Purpose.UPDATE), counters.updates)
         draw_key, update_key = jax.random.split(key)
-        rows, weight = state.replay.draw(draw_key, options.batch_size)
-        batch = state.replay.batch(rows, weight, options.n_step, options.gamma)
-        update = self.algorithm.update(state.learner, batch, update_key, self._clock(counters))
+        beta = decayed(settings.beta, 1.0, settings.beta_steps, clock)
+        rows, weight = replay.draw(draw_key, options.batch_size, beta)
+        batch = replay.batch(rows, weight, options.n_step, options.gamma)
+        algorithm = algorithms.build(options, env.learner_spec)
+        update = algorithm.update(state.learner, batch, update_key, clock)
+        drawn = jnp.where(weight > 0, rows, replay.capacity)
+        replay = replay.prioritise(drawn, (update.errors + LEAST_ERROR) ** settings.alpha)
         counters = counters._replace(updates=counters.updates + 1)
-        state = state._replace(learner=update.learner, counters=counters)
+        state = state._replace(learner=update.learner, counters=counters, replay=replay)
         return state, {"updates": Totals.of(update.metrics)}
 
+    def _collector(self, env: Environment, run: Runs) -> Any:
+        if isinstance(env, DecisionWorld):
+            return DecisionCollector(env, self.config.num_envs, run.options.gamma)
+        return StepCollector(env, self.config.num_envs)
+
     def _clock(self, counters: Counters) -> Clock:
-        return Clock(
-            counters.iteration.astype(jnp.float32) * self.config.num_envs, counters.updates
-        )
-
-    def _explorer(self, learner: Any, counters: Counters) -> Explore:
-        return functools.partial(self.algorithm.explore, learner, clock=self._clock(counters))
+        step = counters.iteration.astype(jnp.float32) * self.config.num_envs
+        return Clock(step, counters.updates)
 
 
-def _tallied(state: TrainState, more: dict[str, Totals]) -> TrainState:
-    totals = {name: added(state.totals[name], more[name]) for name in more}
-    return state._replace(totals=state.totals | totals)
+def _key(run: Runs, purpose: Purpose) -> jax.Array:
+    return jax.random.split(root_key(run.seed), len(Purpose))[purpose]

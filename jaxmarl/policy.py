@@ -1,19 +1,21 @@
 """A trained policy, loaded from a run folder."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from . import algorithms, checkpoints
 from .algorithms.options import ALGORITHMS
 from .checkpoints import Checkpoint
 from .config import make_env
-from .envs import AgentGroup, Environment, InputError, Observation, Spec
+from .envs import AgentGroup, Environment, InputError, Observation, Spec, registry
 from .envs.options import convert
 from .history import History
 from .saved_run import require_code_outside
@@ -29,14 +31,38 @@ class Policy:
 
     def act(self, obs: Observation) -> jax.Array:
         """Actions for one environment's observation, or for any batch of them. Jittable."""
+        if obs.choices is None:
+            return self._act_flat(obs)
+        alone = Observation(obs.agents, obs.offered, obs.active)  # Each agent is a batch entry.
+        axis = obs.active.ndim
+        return obs.action_of(
+            self._act_flat(jax.tree.map(lambda x: jnp.expand_dims(x, axis), alone))[..., 0]
+        )
+
+    def _act_flat(self, obs: Observation) -> jax.Array:
         leading = obs.active.shape[:-1]
         batch = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), obs)
         actions = self._algorithm.act(self.params, batch)
         return actions.reshape(*leading, *actions.shape[1:])
 
+    def flatland_actions(self, rail_env: Any) -> dict[int, Any]:
+        """The action dict for the next step of a live flatland-rl 4.3.0 `RailEnv`."""
+        return self._dispatcher(rail_env)
+
+    @functools.cached_property
+    def _dispatcher(self) -> Any:
+        from .envs.rail.live import Dispatcher
+
+        options = dict(self.config["env"])
+        if options.pop("name") != "rail":
+            raise InputError(f"The policy of {self.origin.folder} was not trained on the rail")
+        return Dispatcher(options, self.act)
+
     def __call__(self, observations: Mapping[str, Any]) -> dict[str, Any]:
         """PettingZoo's dicts: an action for each agent that has an observation."""
         spec = self.spec
+        if self.config["env"]["name"] == "rail":
+            raise InputError("A rail policy is used through act() or flatland_actions()")
         if not isinstance(observations, Mapping):
             raise InputError("A policy is called with a dict by agent name. For arrays, use act().")
         if unknown := observations.keys() - set(spec.names):
@@ -49,7 +75,8 @@ class Policy:
                     raise InputError(f"{name} was trained on shape {group.obs_shape}, not {shape}")
                 row[: group.obs_size] = np.ravel(observations[name])
         active = np.array([name in observations for name in spec.names])
-        actions = np.array(self._compiled_act(Observation(rows, spec.action_mask, active)))
+        obs = Observation._make((rows, spec.action_mask, active, None))
+        actions = np.array(self._compiled_act(obs))
         return {
             name: action[: group.vector_size] if spec.continuous else int(action)
             for name, action, group in zip(spec.names, actions, groups, strict=True)
@@ -60,15 +87,16 @@ class Policy:
         """The world that it was trained in, with some options changed."""
         if "name" not in options:
             require_code_outside(self.config, self.origin.folder)
-        env = make_env(self.config["env"] | options)
+        world = registry.find(options.get("name", self.config["env"]["name"]))
+        env = make_env(world.merged(self.config["env"], options))
         self.require_fit(env)
         return env
 
     def require_fit(self, env: Environment) -> None:
-        if env.spec != self.spec:
+        if env.learner_spec != self.spec:
             raise InputError(
                 f"The policy of {self.origin.folder} does not fit this world. It was trained on "
-                f"{_describe(self.spec)}, but the world has {_describe(env.spec)}."
+                f"{_describe(self.spec)}, but the world has {_describe(env.learner_spec)}."
             )
 
 
@@ -123,10 +151,10 @@ def spec_to_notes(spec: Spec) -> dict[str, Any]:
 
 def spec_from_notes(notes: dict[str, Any]) -> Spec:
     groups = tuple(
-        AgentGroup(**{key: tuple(x) if isinstance(x, list) else x for key, x in group.items()})
-        for group in notes["groups"]
+        AgentGroup(tuple(g["names"]), g["team"], tuple(g["obs_shape"]), tuple(g["heads"]))
+        for g in notes["groups"]
     )
-    return Spec(**notes | {"groups": groups})
+    return Spec(groups, notes["continuous"], notes["masked"])
 
 
 def _algorithm(config: dict[str, Any], spec: Spec) -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from .errors import say
+
 
 class Progress:
     def __init__(self, step: int, total: int) -> None:
@@ -38,7 +40,7 @@ class Progress:
         rate = (step - self.first_step) / (time.monotonic() - self.started)
         left = tqdm.format_interval(max(self.total - step, 0) / rate)
         parts = [*figures.values(), f"{rate:,.0f} steps/s", f"{left} left"]
-        print(f"step {step:,}/{self.total:,}: {', '.join(filter(None, parts))}", flush=True)
+        say(f"step {step:,}/{self.total:,}: {', '.join(filter(None, parts))}")
 
     def close(self) -> None:
         self.bar.close()

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from .envs import Observation
+from .priorities import Priorities
 
 UNLINKED = -1
 DRAWS = 4  # tries for a linked row; after that the sample gets no weight
@@ -40,13 +41,22 @@ class Replay(NamedTuple):
     next: jax.Array  # [rows] the following row, or UNLINKED
     cursor: jax.Array
     size: jax.Array
+    priorities: Priorities | None = None  # zero for rows that are no transition
 
     @classmethod
     def create(cls, capacity: int, obs: Observation, outcome: Outcome) -> "Replay":
         """Takes shapes and types from a batch of examples."""
-        rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), (obs, outcome))
+        obs, outcome = jax.tree.map(
+            lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), (obs, outcome)
+        )
         zero = jnp.zeros((), jnp.int32)
-        return cls(*rows, next=jnp.full(capacity, UNLINKED, jnp.int32), cursor=zero, size=zero)
+        return cls(
+            obs, outcome, next=jnp.full(capacity, UNLINKED, jnp.int32), cursor=zero, size=zero
+        )
+
+    def prioritised(self) -> "Replay":
+        """For a replay that has no transitions yet."""
+        return self._replace(priorities=Priorities.create(self.capacity))
 
     @property
     def capacity(self) -> int:
@@ -62,16 +72,28 @@ class Replay(NamedTuple):
             cursor=(self.cursor + rank[-1]) % self.capacity,
             size=jnp.minimum(self.size + rank[-1], self.capacity),
         )
-        return replay, rows
+        return replay.prioritise(rows, jnp.zeros(len(rows))), rows
 
     def link(self, rows: jax.Array, outcome: Outcome, next_rows: jax.Array) -> "Replay":
         """Completes transitions. A row of `capacity` is skipped."""
-        return self._replace(
+        replay = self._replace(
             outcome=_write(self.outcome, rows, outcome), next=_write(self.next, rows, next_rows)
         )
+        return replay.prioritise(rows, None)
 
-    def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-        """Rows drawn uniformly from the transitions, and their weights."""
+    def prioritise(self, rows: jax.Array, values: jax.Array | None) -> "Replay":
+        """None stands for the largest priority so far. A row of `capacity` is skipped."""
+        if self.priorities is None:
+            return self
+        values = jnp.full(len(rows), self.priorities.largest) if values is None else values
+        return self._replace(priorities=self.priorities.set(rows, values, rows < self.capacity))
+
+    def draw(self, key: jax.Array, count: int, beta: Any = 1.0) -> tuple[jax.Array, jax.Array]:
+        """Rows of transitions and their weights, which undo prioritisation to the power `beta`."""
+        if self.priorities is not None:
+            rows, priority = self.priorities.draw(key, count)
+            lowest = priority.min(where=priority > 0, initial=jnp.inf)
+            return rows, jnp.where(priority > 0, (lowest / priority) ** beta, 0)
         tries = (jax.random.bits(key, (DRAWS, count)) % self.size.astype(jnp.uint32)).astype(int)
         rows = tries[0]
         for another in tries[1:]:
@@ -81,7 +103,7 @@ class Replay(NamedTuple):
     def batch(self, rows: jax.Array, weight: jax.Array, n_step: int, gamma: float) -> Batch:
         """Windows of `n_step` transitions from `rows`, or fewer where the links end."""
 
-        def extend(window: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], None]:
+        def extend(window: Any, _: None) -> tuple[Any, None]:
             row, total, discount = window
             outcome, following = _read(self.outcome, row), self.next[row]
             linked = following != UNLINKED

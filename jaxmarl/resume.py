@@ -8,7 +8,8 @@ from . import checkpoints, workdir
 from .checkpoints import Checkpoint
 from .config import Config, differences
 from .config_files import read_yaml
-from .envs import InputError
+from .envs import InputError, registry
+from .policy import spec_from_notes
 from .saved_run import require_code_outside
 
 # These say when to look and when to stop. They do not change what is learned.
@@ -35,6 +36,12 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
                 f"The workdir {folder} already holds a run that did not start from {restore}. "
                 "Drop --restore to resume it, or choose a new workdir."
             )
+        _require_same_world(config, notes)
+        if notes["source"] != registry.source_digest(type(config.env)):
+            raise InputError(
+                f"The code of {type(config.env).__name__} has changed since {folder} was saved. "
+                f"Choose a new workdir, and add --restore={folder} to keep its networks and replay."
+            )
         return Start(own, restoring=False)
     if workdir.holds_run(folder):
         _require_same(config, _written_config(folder), folder)
@@ -42,10 +49,16 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
         return Start([], restoring=False)
 
     found = checkpoints.under(restore)
-    saved = checkpoints.first_intact(found, Checkpoint.notes, quiet=True)["config"]
+    notes = checkpoints.first_intact(found, Checkpoint.notes, quiet=True)
     allowed = _SCHEDULE | _RETUNABLE | {f"algo.{rate}" for rate in config.algo.traced}
-    if changes := _changes(saved, config, allowed):
+    if changes := _changes(notes["config"], config, allowed):
         raise InputError(f"The checkpoint {found[0].path} does not fit this config: {changes}")
+    _require_same_world(config, notes)
+    if found[0].step >= config.total_steps:
+        raise InputError(
+            f"The checkpoint {found[0].path} has already reached total_steps "
+            f"({config.total_steps:,}). Raise that to train on from it."
+        )
     return Start(found, restoring=True)
 
 
@@ -69,6 +82,13 @@ def _require_same(config: Config, saved: dict[str, Any], folder: Path) -> None:
             f"The workdir {folder} holds a run with another config: {changes}. Choose a new "
             f"workdir, and add --restore={folder} to carry this run on with other rates."
         )
+
+
+def _require_same_world(config: Config, notes: dict[str, Any]) -> None:
+    if spec_from_notes(notes["spec"]) != config.env.learner_spec:
+        raise InputError("The world's agents, observations or actions differ from the saved run's")
+    if notes["fingerprint"] != config.env.fingerprint():
+        raise InputError("The files in env.scenarios have changed since this run was saved")
 
 
 def _changes(saved: dict[str, Any], config: Config, allowed: set[str]) -> str:

@@ -14,8 +14,9 @@ import numpy as np
 from . import algorithms, checkpoints, machine, workdir
 from .config import Config
 from .config_files import load_config
-from .errors import RunError, warn
-from .evaluation import TrainingEvaluator
+from .envs import registry
+from .errors import RunError, say, warn
+from .evaluation import Scores, TrainingEvaluator
 from .history import History, Standing
 from .loop import TrainState
 from .policy import Policy, load_policy, spec_to_notes
@@ -78,8 +79,9 @@ class Runner:
     def __init__(self, program: Program, folder: Path, started: float) -> None:
         self.program, self.config, self.folder = program, program.config, folder
         self.started = started
+        self.source = registry.source_digest(type(self.config.env))  # before anyone edits it
         self.iteration, self.saved_at = 0, 0
-        self.algorithm = algorithms.build(self.config.algo, self.config.env.spec)
+        self.algorithm = algorithms.build(self.config.algo, self.config.env.learner_spec)
         self.evaluator = TrainingEvaluator(
             self.config.env, self.config.eval_episodes, self.algorithm.act
         )
@@ -97,23 +99,21 @@ class Runner:
     def run(self, restore: Path | None) -> Result:
         with workdir.claimed(self.folder):
             start = find_start(self.config, self.folder, restore)
-            print(f"Training on {machine.describe_devices()}, in {self.folder}", flush=True)
+            say(f"Training on {machine.describe_devices()}, in {self.folder}")
             self.program.compile()
             self._begin(start, restore)
-            if self.finished and not start.restoring:
-                print("This run has finished. Raise total_steps or stop_return to extend it.")
+            if self.finished:
+                say("This run has finished. Raise total_steps or stop_return to extend it.")
             else:
                 with machine.deferred_signals() as signals:
                     self._train(start, signals)
                     if not self.finished:
-                        print(f"Stopped at step {self.step:,}. Resume with --workdir={self.folder}")
+                        say(f"Stopped at step {self.step:,}. Resume with --workdir={self.folder}")
         best = self.history.runs[self.history.best_run]
         if best.best_step is not None:
             run = f" of run {self.history.best_run}" * (len(self.history.runs) > 1)
-            print(
-                f"Best policy: step {best.best_step:,}{run}, return {best.best_return:.2f} per agent"
-            )
-        print(f"Saved in {self.folder}", flush=True)
+            say(f"Best policy: step {best.best_step:,}{run}, return {best.best_return:.2f}")
+        say(f"Saved in {self.folder}")
         return Result(self.folder, self.step, best.best_return)
 
     def _begin(self, start: Start, restore: Path | None) -> None:
@@ -131,28 +131,30 @@ class Runner:
         else:
             used = checkpoints.first_intact(start.candidates, read)
             self.iteration = self.saved_at = int(self.state.counters.iteration)
-            print(f"Resuming from step {self.step:,} of {used.path.parents[1]}", flush=True)
+            say(f"Resuming from step {self.step:,} of {used.path.parents[1]}")
             if not start.restoring:
                 for damaged in start.candidates[: start.candidates.index(used)]:
                     checkpoints.set_aside(damaged)
                 self.started -= self.history.seconds
                 return
         standings = [Standing() for _ in self.config.runs()]
-        origin = restore and str(restore.resolve())
+        origin = None if restore is None else str(restore.resolve())
         self.history = History(standings, jax.tree.map(np.array, self._policies()), 0.0, origin)
 
     def _train(self, start: Start, signals: list[int]) -> None:
         config = self.config
         workdir.prepare(self.folder, config.to_yaml(), None if start.restoring else self.step)
-        random_return = self.evaluator.random_return(self._policies())
-        print(f"Returns are means per agent. Random play gets {random_return:.2f}.", flush=True)
-        total = config.iterations * config.num_envs
-        with (
-            contextlib.closing(checkpoints.Saver(self.folder, config.keep_checkpoints)) as saver,
-            contextlib.closing(Progress(self.step, total)) as progress,
-        ):
+        if config.warmup_iterations >= config.iterations:
+            warn("total_steps ends within algo.warmup_steps, so nothing will be learned.")
+        with contextlib.ExitStack() as stack:
+            saver = checkpoints.Saver(self.folder, config.keep_checkpoints)
+            stack.callback(saver.close)
             if start.restoring:
                 self._save(saver, rank=None)
+            random_return = self.evaluator.random_return(self._policies())
+            say(f"Returns are means per agent. Random play gets {random_return:.2f}.")
+            progress = Progress(self.step, config.iterations * config.num_envs)
+            stack.callback(progress.close)
             length = 1
             while not self.finished and not signals:
                 length = self._advance(length)
@@ -172,7 +174,7 @@ class Runner:
         return self.step % interval < self.config.num_envs
 
     def _advance(self, length: int) -> int:
-        """Runs up to `length` iterations, stopping where something is due. Gives the next length."""
+        """Runs `length` iterations, or up to where something is due. Gives the next length."""
         config = self.config
         intervals = config.log_every, config.eval_every, config.checkpoint_every
         stops = [-(-(self.step // every + 1) * every // config.num_envs) for every in intervals]
@@ -188,30 +190,24 @@ class Runner:
         fitting = iterations * CHUNK_SECONDS / (time.monotonic() - before)
         return max(1, min(int(fitting), 8 * length))
 
-    def _drop_diverged(self, finite: np.ndarray) -> None:
+    def _drop_diverged(self, finite: Any) -> None:
         for number in self.history.live:
             if not finite[number]:
                 self.history.runs[number].diverged_at = self.step
                 if not self.history.live:
                     raise RunError(
-                        f"Training turned NaN or infinite by step {self.step:,}, and stopped without "
-                        "touching the checkpoints. Try a lower algo.lr, or check the world's rewards."
+                        f"Training turned NaN or infinite by step {self.step:,}, and stopped. "
+                        "The checkpoints are untouched. Try a lower algo.lr, or check the world."
                     )
                 warn(
                     f"Run {number} turned NaN or infinite by step {self.step:,}. The others go on."
                 )
 
     def _log(self, evaluate: bool, progress: Progress) -> float | None:
-        """Writes a line for each run. After an evaluation, gives the highest rank in it."""
+        """Writes a line for each run. If it evaluates, it gives this step's rank."""
         totals = jax.device_get(self.state.totals)
         self.state = self.program.cleared(self.state)
-        scores, top_rank = {}, None
-        if evaluate:
-            scores, ranks = self.evaluator(self._policies())
-            self._drop_diverged(np.isfinite(list(scores.values())).all(0))
-            self.history.record(self.step, self._policies(), scores["return"], ranks)
-            top_rank = float(ranks[self.history.live].max())
-
+        scores, rank = self._evaluate() if evaluate else ({}, None)
         seconds, lines = round(time.monotonic() - self.started, 3), []
         for number in self.history.live:
             line: dict[str, Any] = {"step": self.step, "seconds": seconds}
@@ -222,7 +218,17 @@ class Runner:
             lines.append(line | {f"eval/{name}": float(x[number]) for name, x in scores.items()})
         workdir.append_metrics(self.folder, lines)
         progress.show(self.step, lines)
-        return top_rank
+        return rank
+
+    def _evaluate(self) -> tuple[Scores, float | None]:
+        history = self.history
+        evaluation = self.evaluator(self._policies(), history.best_policies)
+        self._drop_diverged(np.isfinite(sum(evaluation.figures.values())))
+        history.record(self.step, self._policies(), evaluation)
+        if evaluation.lead is None:
+            return evaluation.figures, float(evaluation.rank[history.live].max())
+        is_best = history.runs[history.best_run].best_step == self.step
+        return evaluation.figures, self.step if is_best else None
 
     def _save(self, saver: checkpoints.Saver, rank: float | None) -> None:
         self.history.seconds, self.saved_at = time.monotonic() - self.started, self.iteration
@@ -233,7 +239,9 @@ class Runner:
         }
         notes = {
             "config": self.config.to_tree(),
-            "spec": spec_to_notes(self.config.env.spec),
+            "spec": spec_to_notes(self.config.env.learner_spec),
+            "fingerprint": self.config.env.fingerprint(),
+            "source": self.source,
             "history": self.history.to_notes(),
         }
         saver.save(self.step, items, notes, rank)

@@ -10,7 +10,7 @@ from .envs import Environment
 
 class Totals(NamedTuple):
     sums: dict[str, jax.Array]
-    count: jax.Array
+    entries: jax.Array
 
     @classmethod
     def of(cls, values: dict[str, jax.Array], counted: Any = True) -> "Totals":
@@ -20,7 +20,7 @@ class Totals(NamedTuple):
 
     def means(self, run: int) -> dict[str, float]:
         """On the host, where each array has a leading axis of runs."""
-        count = self.count[run].sum()
+        count = self.entries[run].sum()
         return {name: float(x[run].sum() / count) for name, x in self.sums.items()} if count else {}
 
 

@@ -18,7 +18,7 @@ def _compilation_cache():
 
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory):
-    """A run of the tiny config, with checkpoints at 400, 800 and 1,200. Tests must not change it."""
+    """A tiny run, with checkpoints at 400, 800 and 1,200. Tests must not change it."""
     import jaxmarl
 
     from .helpers import tiny

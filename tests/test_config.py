@@ -76,7 +76,9 @@ def test_flags_are_read_as_people_type_them(command, flag, key, value):
         ("--config.algo.hidden=65536,65536,65536,65536,65536", r"needs [\d,.]+ GB.*algo.hidden"),
     ],
 )
-def test_bad_flags_are_named_and_leave_nothing_behind(command, tmp_path, monkeypatch, flag, message):
+def test_bad_flags_are_named_and_leave_nothing_behind(
+    command, tmp_path, monkeypatch, flag, message
+):
     monkeypatch.chdir(tmp_path)
     code, _, errors = command("train", "--config=spread", flag)
     assert code == 2
@@ -89,6 +91,16 @@ def test_bundled_configs_print_as_yaml_that_reads_back(command, tmp_path, name):
     config = jaxmarl.load_config(ROOT / "configs" / f"{name}.py")
     (tmp_path / "c.yaml").write_text(config.to_yaml())
     assert jaxmarl.load_config(tmp_path / "c.yaml") == jaxmarl.load_config(name) == config
+
+
+def test_another_world_or_algorithm_drops_the_inherited_keys_that_it_lacks():
+    config = jaxmarl.load_config("spread", {"algo.name": "dqn"})
+    assert (config.algo.name, config.algo.n_step) == ("dqn", 5)
+    assert jaxmarl.load_config("spread_classic", {"env.name": "simple_adversary"}).env.N == 2
+    source = {"env": {"N": 4, "max_cycles": 9}}
+    assert jaxmarl.load_config(source, {"env.name": "simple_tag"}).env.max_cycles == 9
+    with pytest.raises(InputError, match="N is not an option"):
+        jaxmarl.load_config(source, {"env.name": "simple_tag", "env.N": 4})
 
 
 def test_a_bundled_config_can_be_changed_in_python():

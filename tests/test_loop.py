@@ -24,7 +24,9 @@ def all_windows(replay, n_step, gamma):
 @functools.cache
 def counted(terminates):
     """7 environments, with a replay that has wrapped several times."""
-    config = tiny(env={"name": Counting, "terminates": terminates}, num_envs=7, replay__capacity=101)
+    config = tiny(
+        env={"name": Counting, "terminates": terminates}, num_envs=7, replay__capacity=101
+    )
     return run_loop(config, 50)
 
 
@@ -55,7 +57,7 @@ def test_every_episode_starts_anew():
 def test_updates_and_returns_are_counted_at_the_promised_rate():
     state = counted(False)
     assert state.counters.updates == (50 - 6) * 7 // 10  # 6 iterations cover the 40 of warm-up
-    assert state.totals["episodes"].count == 7 * (50 // 3)
+    assert state.totals["episodes"].entries == 7 * (50 // 3)
     assert state.totals["episodes"].sums["return"] == 7 * (50 // 3) * (1 + 2 + 3)
 
 

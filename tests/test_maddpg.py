@@ -59,8 +59,15 @@ def test_optimiser_by_hand():
     np.testing.assert_allclose(
         clip_each(jnp.array([[3.0, 4.0], [0.3, 0.0]]), 0.5), [[0.3, 0.4], [0.3, 0.0]], rtol=1e-6
     )
-    assert [decayed(1.0, 0.5, 100, clock(step)) for step in (0, 50, 100, 2**33)] == [1, 0.75, 0.5, 0.5]
-    trained = Trained.create(jnp.ones((1, 1))).step(jnp.full((1, 1), 9.0), MADDPGOptions(), 0.1, clock())
+    assert [decayed(1.0, 0.5, 100, clock(step)) for step in (0, 50, 100, 2**33)] == [
+        1,
+        0.75,
+        0.5,
+        0.5,
+    ]
+    trained = Trained.create(jnp.ones((1, 1))).step(
+        jnp.full((1, 1), 9.0), MADDPGOptions(), 0.1, clock()
+    )
     assert trained.params[0, 0] == pytest.approx(0.9, abs=1e-5)  # Adam's first step is the rate.
     assert trained.follow(0.25).target[0, 0] == pytest.approx(0.975, abs=1e-5)
 
@@ -70,7 +77,9 @@ def test_actions_by_hand():
     assert actions.best_action(logits, (5, 2)) == 3 + 5 * 1
     assert actions.softmax_heads(logits, (5, 2), hard=True).tolist() == [0, 0, 0, 1, 0, 0, 1]
     soft = actions.softmax_heads(logits, (5, 2), hard=False)
-    np.testing.assert_allclose(soft[np.array([3, 6])], [np.e / (4 + np.e), 1 / (1 + np.e**-2)], rtol=1e-6)
+    np.testing.assert_allclose(
+        soft[np.array([3, 6])], [np.e / (4 + np.e), 1 / (1 + np.e**-2)], rtol=1e-6
+    )
     jittered = actions.jitter(jnp.array([0.5, 0.5, 0.95]), jnp.array([1.0, -9.0, 1.0]), 0.2)
     np.testing.assert_allclose(jittered, [0.6, 0.25, 1.0], rtol=1e-6)
 
@@ -78,7 +87,9 @@ def test_actions_by_hand():
 def test_hard_exploration_follows_the_softmax_and_respects_masks():
     spec = Spec((AgentGroup(("a",), "good", (1,), (4,)),), masked=True)
     algorithm, learner = make(spec, hard_actions=True)
-    learner.actors.params[0]["params"]["output"]["bias"] = jnp.log(jnp.array([[[1.0, 3.0, 9.0, 4.0]]]))
+    learner.actors.params[0]["params"]["output"]["bias"] = jnp.log(
+        jnp.array([[[1.0, 3.0, 9.0, 4.0]]])
+    )
     mask = np.tile([True, True, False, True], (20_000, 1, 1))
     obs = Observation(np.zeros((20_000, 1, 1)), mask, mask[..., 0])
     shares = algorithm.explore(learner, obs, jax.random.key(0), clock()).mean((0, 1))
@@ -97,7 +108,9 @@ def test_each_agent_is_judged_with_only_its_own_action_changed(shared):
     for agent in range(2):
         changed = [stored[0], stored[1].copy()]
         changed[1][agent] = proposed[1][agent]
-        np.testing.assert_allclose(judged[agent], critic.values(params, obs, changed)[agent], atol=1e-5)
+        np.testing.assert_allclose(
+            judged[agent], critic.values(params, obs, changed)[agent], atol=1e-5
+        )
 
 
 def test_each_team_chooses_a_local_or_a_central_critic():
@@ -117,7 +130,9 @@ def test_a_team_critic_learns_the_mean_reward_of_its_own_team():
     batch = random_batch()._replace(discount=np.zeros((BATCH, 3), np.float32))
     learner = jax.tree.map(jnp.zeros_like, learner)  # All values are zero.
     errors = jax.jit(algorithm.update)(learner, batch, jax.random.key(0), clock()).errors
-    np.testing.assert_allclose(errors, (batch.reward[:, 0] + batch.reward[:, 1:].mean(1)) / 2, rtol=1e-5)
+    np.testing.assert_allclose(
+        errors, (batch.reward[:, 0] + batch.reward[:, 1:].mean(1)) / 2, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("hard", [False, True])

@@ -43,9 +43,11 @@ def test_unequal_teams_train_and_play_in_the_real_mpe2(tmp_path, continuous):
     result = jaxmarl.train(tiny(env=world, algo__adv_policy="ddpg", total_steps=800), tmp_path)
     evaluations = [line for line in result.metrics if "eval/return" in line]
     last, policy = evaluations[-1], result.policy
-    assert last["eval/return"] == pytest.approx((last["eval/return/good"] + last["eval/return/adversary"]) / 2, abs=1e-4)
-    assert last["eval/vs_random"] == pytest.approx((last["eval/vs_random/good"] + last["eval/vs_random/adversary"]) / 2)
-    assert policy.origin.step == max(evaluations, key=lambda line: line["eval/vs_random"])["step"]
+    assert last["eval/return"] == pytest.approx(
+        (last["eval/return/good"] + last["eval/return/adversary"]) / 2, abs=1e-4
+    )
+    assert {"eval/vs_random/good", "eval/vs_random/adversary"} <= last.keys()
+    assert policy.origin.step == (800 if last["eval/vs_best"] >= 0 else 400)
 
     real = simple_world_comm_v3.parallel_env(num_adversaries=2, continuous_actions=continuous)
     observations, _ = real.reset(seed=0)
@@ -53,6 +55,18 @@ def test_unequal_teams_train_and_play_in_the_real_mpe2(tmp_path, continuous):
         actions = policy(observations)
         assert all(real.action_space(name).contains(actions[name]) for name in real.agents)
         observations, *_ = real.step(actions)
+
+
+def test_the_best_of_two_competing_policies_is_the_one_that_wins_head_to_head():
+    def act(skill, obs):  # With skill, both sides walk to the first landmark, else they idle.
+        x, y = jax.numpy.moveaxis(obs.agents[..., :2], -1, 0)
+        return skill * (1 + jax.numpy.stack([-x, x, -y, y]).argmax(0))
+
+    evaluate = evaluation.TrainingEvaluator(envs.make("simple_adversary", N=1), 16, act)
+    skilled, idle = np.array([1, 0, 1]), np.array([0, 1, 1])
+    better, worse, same = evaluate(skilled, idle).lead
+    assert better == -worse > 10
+    assert same == 0
 
 
 def test_scores_by_hand_and_in_blocks(monkeypatch):
@@ -116,6 +130,9 @@ def test_a_custom_scenario_trains_and_its_run_folder_runs_no_code(command, tmp_p
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "envs/particle/scenarios/switch.py", "mine.py")
     jaxmarl.train(tiny(env={"name": "mine.py:Switch"}, total_steps=400), "run")
+    with (tmp_path / "mine.py").open("a") as file:
+        file.write("STEPS_TO_CAPTURE = 1\n")
+    assert "code of Switch has changed" in command("train", "--workdir=run")[2]
     monkeypatch.chdir(tmp_path / "run")
     assert "hills_captured" in command("eval", ".", "--episodes=4")[1]
 

@@ -71,6 +71,14 @@ def test_ctrl_c_and_sigterm_save_and_exit(tmp_path, uninterrupted):
     assert_same_run(tmp_path / "run", uninterrupted)
 
 
+def test_a_reader_that_goes_away_does_not_stop_the_run(tmp_path, finished_run):
+    with start(tiny(), tmp_path) as process:
+        process.stdout.close()
+        assert not process.stderr.read()
+    assert process.returncode == 0
+    assert_same_run(tmp_path / "run", finished_run)
+
+
 def test_a_save_that_the_disk_refuses_keeps_the_earlier_ones(tmp_path, finished_run):
     jaxmarl.train(tiny(total_steps=400), tmp_path / "run")
     with start(tiny(), tmp_path, "bash", "-c", 'ulimit -f 8; exec "$@"', "-") as process:

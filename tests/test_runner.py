@@ -45,7 +45,9 @@ def test_a_run_folder_has_config_metrics_and_checkpoints(finished_run):
 
 def test_an_extended_run_equals_one_that_was_longer_from_the_start(finished_run, tmp_path, capsys):
     jaxmarl.train(tiny(total_steps=400), tmp_path)
-    assert re.search(r"Training on \w+.*\n.*Random play.*\nstep 200/400.*steps/s", capsys.readouterr().out)
+    assert re.search(
+        r"Training on \w+.*\n.*Random play.*\nstep 200/400.*steps/s", capsys.readouterr().out
+    )
     with (tmp_path / "metrics.jsonl").open("a") as file:  # As a kill would leave it.
         file.write('{"step": 600, "seconds": 9}\n{"step": 8')
     result = jaxmarl.train(tiny(), tmp_path)
@@ -66,7 +68,9 @@ def test_intervals_keep_their_rate_and_do_not_change_what_is_learned(finished_ru
 def test_the_last_few_and_the_best_are_kept(tmp_path):
     # A rate this high makes the policy wander, so that the best is an early one.
     for total in (800, 1600):
-        config = tiny(total_steps=total, eval_every=200, checkpoint_every=200, keep_checkpoints=2, algo__lr=1)
+        config = tiny(
+            total_steps=total, eval_every=200, checkpoint_every=200, keep_checkpoints=2, algo__lr=1
+        )
         result = jaxmarl.train(config, tmp_path)
     best = max(reversed(result.metrics), key=lambda line: line["eval/return"])
     assert best["step"] < 1400
@@ -103,6 +107,8 @@ def test_restore_finds_the_newest_checkpoint_and_leaves_it_alone(finished_run, t
     assert steps_saved(tmp_path / "faster") == [400, 800, 1200]
     with pytest.raises(InputError, match=r"algo.hidden \(was \[8\], now \[4\]\)"):
         jaxmarl.train(tiny(algo__hidden=4), tmp_path / "narrow", restore=old)
+    with pytest.raises(InputError, match="already reached total_steps"):
+        jaxmarl.train(tiny(), tmp_path / "idle", restore=finished_run)
     with pytest.raises(InputError, match="did not start from"):
         jaxmarl.train(tiny(), old, restore=finished_run)
 
@@ -137,7 +143,9 @@ def test_a_folder_in_use_is_refused(run):
 
 
 def largest_file(folder):
-    return max((path for path in folder.rglob("*") if path.is_file()), key=lambda p: p.stat().st_size)
+    return max(
+        (path for path in folder.rglob("*") if path.is_file()), key=lambda p: p.stat().st_size
+    )
 
 
 def flip_a_byte(checkpoint):
@@ -168,6 +176,7 @@ def test_a_damaged_newest_checkpoint_is_reported_and_passed_over(run, finished_r
 
 
 def test_a_damaged_older_checkpoint_does_no_harm(run):
+    (run / "checkpoints/800/metrics/metrics").write_text("")
     DAMAGE["broken notes"](run / "checkpoints" / "400")
     assert jaxmarl.train(tiny(total_steps=1600), run).step == 1600
 

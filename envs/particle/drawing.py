@@ -20,7 +20,7 @@ PAPER, GRID, INK = (250, 250, 247), (230, 230, 224), (45, 48, 56)
 
 
 def draw_episode(scenario: "Scenario", states: list[State]) -> list[Image.Image]:
-    # One camera for the whole episode. Landmarks may be parked far away, so they only count at first.
+    # One camera for the episode. Landmarks may get parked far away, so they count only at first.
     agents = np.abs([state.position[: scenario.num_agents] for state in states]).max()
     reach = max(1.0, agents, np.abs(states[0].position).max()) + 0.22
     return [

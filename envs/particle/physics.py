@@ -35,7 +35,7 @@ def contact_forces(kinds: Sequence[Landmarks], position: jax.Array) -> jax.Array
     solid = per_body(kinds, "solid")
     if solid.sum() < 2:
         return jnp.zeros_like(position)
-    end = np.flatnonzero(solid)[-1] + 1  # Most worlds end with bodies that nothing can hit.
+    end = int(np.flatnonzero(solid)[-1]) + 1  # Most worlds end with bodies that nothing hits.
     size, solid = per_body(kinds, "size")[:end], solid[:end]
     offset = position[:end, None] - position[None, :end]
     distance = length(offset)

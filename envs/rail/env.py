@@ -2,20 +2,22 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from ..base import AgentGroup, Baseline, Environment, Observation, Spec, StepOutput
-from . import dynamics, observation, rewards
+from ..base import AgentGroup, Baseline, DecisionWorld, Observation, Spec, StepOutput
+from . import dispatch, dynamics, observation, rewards, route_observation
 from .generator import generate
 from .pool import build_pool
 from .reader import find_files, read_scenario
+from .routes import Routes, build_routes
 from .scenario import Scenario
-from .settings import DEFAULT_RADIUS, RailOptions
+from .settings import DEFAULT_NUM_MAPS, DEFAULT_RADIUS, RailOptions
 from .types import DONE, WAITING, Pool, State, Trains, lookup
 
 if TYPE_CHECKING:
@@ -23,16 +25,17 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rail(RailOptions, Environment):
+class Rail(RailOptions, DecisionWorld):
     """Equal to flatland-rl 4.3.0 step for step. The options are those of `RailOptions`."""
 
-    traced: ClassVar[tuple[str, ...]] = ("pool",)
+    traced: ClassVar[tuple[str, ...]] = ("pool", "routes")
     objective: ClassVar[str] = "arrived"  # A stuck train can have a return of 0.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.scenarios:
             _ = self.pool  # A bad file should be reported now.
+        find_files(self.eval_scenarios or ())
 
     def maps(self) -> Iterator[Scenario]:
         """The pool's scenarios in order, read or generated anew, with the options applied."""
@@ -55,6 +58,30 @@ class Rail(RailOptions, Environment):
         count = len(find_files(self.scenarios)) if self.scenarios else self.map_count
         return build_pool(self.maps(), count, *self.speed_changes)
 
+    @functools.cached_property
+    def routes(self) -> Routes | None:
+        return build_routes(self.pool) if self.observation == "routes" else None
+
+    def with_tables(self, pool: Pool, routes: Routes | None) -> "Rail":
+        """These options on other maps."""
+        return self._unflatten(tuple(self.to_mapping().items()), (pool, routes))
+
+    def held_out(self, number: int) -> "Rail":
+        if self.eval_scenarios:
+            files = {"scenarios": self.eval_scenarios}
+            return self.from_mapping(self.merged(self.to_mapping(), files))
+        if self.scenarios:
+            return self
+        seed = ((self.map_seed or 0) + number * 2**61) % 2**63
+        count = max(min(self.map_count, DEFAULT_NUM_MAPS), len(self.recipes()))
+        return self.replace(map_seed=seed, num_maps=count)
+
+    def fingerprint(self) -> str:
+        files = find_files(self.scenarios or ())
+        return hashlib.sha256(
+            b"".join(hashlib.sha256(f.read_bytes()).digest() for f in files)
+        ).hexdigest()
+
     @property
     def spec(self) -> Spec:
         if self.scenarios:
@@ -63,6 +90,7 @@ class Rail(RailOptions, Environment):
             count = max(recipe.num_trains for recipe in self.recipes())
         slots, features = observation.num_slots(self.tree_depth), observation.NUM_FEATURES
         shape = (slots, features) if self.observation == "raw_tree" else (slots * features,)
+        shape = (route_observation.SIZE,) if self.observation == "routes" else shape
         names = tuple(f"train_{index}" for index in range(count))
         return Spec((AgentGroup(names, team="trains", obs_shape=shape, heads=(5,)),), masked=True)
 
@@ -72,6 +100,9 @@ class Rail(RailOptions, Environment):
 
     def reset(self, key: jax.Array) -> tuple[State, Observation]:
         return self.reset_to(jax.random.randint(key, (), 0, len(self.pool.rules.step_limit)))
+
+    def reset_episode(self, key: jax.Array, number: jax.Array) -> tuple[State, Observation]:
+        return self.reset_to(number % len(self.pool.rules.step_limit))
 
     def reset_to(self, index: jax.Array | int) -> tuple[State, Observation]:
         """Starts an episode on the pool's map of that number."""
@@ -92,12 +123,50 @@ class Rail(RailOptions, Environment):
         )
 
     def observe(self, state: State) -> Observation:
-        if self.observation == "raw_tree":
-            tree = observation.raw_tree(self.pool, state, self.tree_depth)
+        if self.observation == "routes":
+            survey, trains = self.survey(state, self.stuck(state)), jnp.arange(len(state.status))
+            agents = jax.vmap(self.observe_agent, (None, 0))(survey, trains)
         else:
-            radius = self.observation_radius or DEFAULT_RADIUS
-            tree = observation.normalised_tree(self.pool, state, self.tree_depth, radius)
-        return Observation(tree, dynamics.action_mask(self.pool, state), state.status != DONE)
+            agents = self._trees(state)
+        mask, choices = (
+            dynamics.action_mask(self.pool, state),
+            dispatch.choices(self.pool, self.routes, state),
+        )
+        return Observation(agents, mask, state.status != DONE, choices)
+
+    def survey(self, state: State, stuck: jax.Array) -> Any:
+        if self.routes is None:
+            return self._trees(state)
+        return route_observation.survey(self.pool, self.routes, state, stuck)
+
+    def observe_agent(self, survey: Any, agent: jax.Array) -> jax.Array:
+        if self.routes is None:
+            return survey[agent]
+        return route_observation.observe(self.routes, survey, agent)
+
+    def stuck(self, state: State) -> jax.Array:
+        return dispatch.stuck(self.pool, state)
+
+    def training_reward(
+        self, before: State, after: State, was_stuck: jax.Array, stuck: jax.Array
+    ) -> jax.Array:
+        return dispatch.shaped_reward(self, self.pool, before, after, was_stuck, stuck)
+
+    def hastened(self, state: State, stuck: jax.Array) -> State:
+        last = lookup(self.pool.rules.step_limit, state.map) - 1
+        return state._replace(
+            time=jnp.where((stuck | (state.status == DONE)).all(), last, state.time)
+        )
+
+    def _trees(self, state: State) -> jax.Array:
+        if self.observation == "raw_tree":
+            return observation.raw_tree(self.pool, state, self.tree_depth)
+        radius = self.observation_radius or DEFAULT_RADIUS
+        return observation.normalised_tree(self.pool, state, self.tree_depth, radius)
+
+    @property
+    def choice_names(self) -> tuple[str, ...]:
+        return dispatch.ROUTE_CHOICES if self.observation == "routes" else dispatch.TREE_CHOICES
 
     def present(self, state: State) -> jax.Array:
         return state.configuration > 0
@@ -107,6 +176,7 @@ class Rail(RailOptions, Environment):
         return {
             "arrived": (present & done).sum() / present.sum(),
             "all_arrived": done.all().astype(jnp.float32),
+            "deadlocked": (self.stuck(state) & state.on_map).sum() / present.sum(),
             "score": rewards.score(self.pool, state, present),
         }
 
@@ -123,7 +193,8 @@ class Rail(RailOptions, Environment):
         )
 
     def baselines(self) -> dict[str, Baseline]:
-        return super().baselines() | {"shortest_path": _shortest_path}
+        routed = {"follow_routes": _follow_routes} if self.observation == "routes" else {}
+        return super().baselines() | {"shortest_path": _shortest_path} | routed
 
     def draw(self, states: list[State]) -> "list[Image]":
         from .drawing import draw_episode
@@ -165,3 +236,8 @@ def _step(
 
 def _shortest_path(env: Rail, key: jax.Array, state: State, obs: Observation) -> jax.Array:
     return dynamics.shortest_path_actions(env.pool, state)
+
+
+def _follow_routes(env: Rail, key: jax.Array, state: State, obs: Observation) -> jax.Array:
+    """Like shortest-path play, on the preferred routes: what they achieve with no learning."""
+    return dispatch.ranked_exits(env.pool, env.routes, state)[1][0]

@@ -86,6 +86,7 @@ _PER_KIND = ("preset", "width", "height", "num_trains", "max_num_cities")
 _START_GOAL = ("nr_start_goal", "nr_extra", "min_dist")
 _CITIES = ("max_rails_between_cities", "max_rail_pairs_in_city", "grid_mode", "p_level_free")
 _RECIPE = (*_PER_KIND[1:], *_START_GOAL, *_CITIES, "line_length", "speeds", "speed_shares")
+_GENERATOR = ("preset", "num_maps", "map_seed", *_RECIPE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +94,7 @@ class RailOptions(Options):
     """None leaves an option to the preset or the file. docs/rail.md explains each."""
 
     scenarios: tuple[str, ...] | None = None
+    eval_scenarios: tuple[str, ...] | None = None
 
     # Lists in these five describe several kinds of map, which take turns in the pool.
     preset: tuple[Preset, ...] | None = None
@@ -121,7 +123,7 @@ class RailOptions(Options):
     acceleration_delta: Speed = 1.0
     braking_delta: Annotated[float, Range(-1, -0.001)] = -1.0
 
-    observation: Literal["tree", "raw_tree"] = "tree"
+    observation: Literal["tree", "raw_tree", "routes"] = "tree"
     tree_depth: Annotated[int, Range(1, 3)] = 2
     observation_radius: Annotated[int, Range(1, MAX_STEPS)] | None = None
 
@@ -133,6 +135,12 @@ class RailOptions(Options):
     intermediate_early_departure_penalty_factor: Penalty = 0.5
     collision_factor: Penalty = 0.0
 
+    # These shape what the learner is paid. They never touch Flatland's rewards or the scores.
+    deadlock_penalty: Penalty = 1.0
+    timeout_penalty: Penalty = 0.5
+    delay_penalty: Penalty = 0.002
+    team_share: Penalty = 2.0
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, value in self.to_mapping().items():
@@ -140,10 +148,12 @@ class RailOptions(Options):
                 raise OptionError(f"{name} is an empty list. Leave it out, or set it to None.")
         if self.observation_radius is not None and self.observation != "tree":
             raise OptionError(f"observation_radius does not apply to {self.observation}")
+        self.refuse_unless(self.observation != "routes", "tree_depth", "on the routes observation")
+        for name, paths in self._given("scenarios", "eval_scenarios").items():
+            object.__setattr__(self, name, tuple(map(_absolute, paths)))
         if self.scenarios:
-            for name in self._given("preset", "num_maps", "map_seed", *_RECIPE):
+            for name in self._given(*_GENERATOR):
                 raise OptionError(f"{name} is for generated maps, and cannot go with scenarios")
-            object.__setattr__(self, "scenarios", tuple(map(_absolute, self.scenarios)))
             return
         recipes = self.recipes()
         if self.map_count < len(recipes):
@@ -152,6 +162,16 @@ class RailOptions(Options):
             _check_room(recipe)
             self._check_speeds(recipe)
         self.check_breakdowns([recipe.breakdowns for recipe in recipes])
+
+    @classmethod
+    def merged(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """Naming other maps replaces the saved way of getting them."""
+        dropped: set[str] = set()
+        if "scenarios" in changes:
+            dropped = {*_GENERATOR, "eval_scenarios"}
+        elif "preset" in changes:
+            dropped = {"scenarios", "eval_scenarios", *_PER_KIND}
+        return {name: value for name, value in saved.items() if name not in dropped} | changes
 
     @property
     def map_count(self) -> int:

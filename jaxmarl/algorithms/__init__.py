@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ..envs import Spec
-from .options import LearnerOptions, MADDPGOptions
+from .options import DQNOptions, LearnerOptions, MADDPGOptions
 
 if TYPE_CHECKING:
     from .base import Algorithm
@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 def build(options: LearnerOptions, spec: Spec) -> "Algorithm":
     """The algorithm that these options describe. Their rates may be tracers."""
-    from .maddpg import MADDPG  # Flax and Optax take a second to import.
+    from .dqn import DQN  # Flax and Optax take a second to import.
+    from .maddpg import MADDPG
 
+    if isinstance(options, DQNOptions):
+        return DQN(options, spec)
     assert isinstance(options, MADDPGOptions)
     return MADDPG(options, spec)

@@ -13,7 +13,7 @@ from ..replay import Batch
 from . import actions
 from .base import Clock, Params, Trained, Update, by_group, joined, weighted_mean, when
 from .critics import Groups, LocalCritic, critics_for
-from .networks import MLP, initial_params
+from .networks import MLP, group_networks, initial_params
 from .options import MADDPGOptions
 
 GUMBEL_NOISE, GAUSSIAN_NOISE = 1.0, 0.2  # for discrete and for continuous actions
@@ -53,16 +53,7 @@ class MADDPG:
 
     @functools.cached_property
     def actors(self) -> list[MLP]:
-        options = self.options
-        return [
-            MLP(
-                1 if options.share_parameters else group.count,
-                options.hidden,
-                group.vector_size,
-                options.layer_norm,
-            )
-            for group in self.spec.groups
-        ]
+        return group_networks(self.options, self.spec, [g.vector_size for g in self.spec.groups])
 
     @functools.cached_property
     def critics(self) -> list[LocalCritic]:
@@ -115,7 +106,7 @@ class MADDPG:
         critic_lr = options.lr if options.critic_lr is None else options.critic_lr
         learner = learner._replace(critics=learner.critics.step(grads, options, critic_lr, clock))
 
-        def actors_loss(params: Params) -> jax.Array:
+        def actors_loss(params: Params) -> Any:
             logits = self._logits(params, batch.obs)
             noise = None if spec.continuous else self._noise
             proposed = self._sample(logits, batch.obs, actor_draws, noise)

@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..envs import Spec
+from .options import LearnerOptions
+
 
 class Dense(nn.Module):
     """[count, batch, inputs], or [batch, inputs] for all copies alike -> [count, batch, width]."""
@@ -43,6 +46,13 @@ class MLP(nn.Module):
                 x = x + shift
             x = nn.relu(jax.nn.standardize(x) if self.layer_norm else x)
         return Dense(self.copies, self.outputs, name="output")(x)
+
+
+def group_networks(options: LearnerOptions, spec: Spec, outputs: list[int]) -> list[MLP]:
+    """The network that acts for each group."""
+    copies = [1 if options.share_parameters else group.count for group in spec.groups]
+    sizes = zip(copies, outputs, strict=True)
+    return [MLP(count, options.hidden, width, options.layer_norm) for count, width in sizes]
 
 
 def initial_params(key: jax.Array, build: Callable[[jax.Array], Any]) -> Any:

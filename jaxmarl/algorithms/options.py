@@ -15,7 +15,7 @@ ADVERSARY = "adversary"
 
 @dataclasses.dataclass(frozen=True)
 class LearnerOptions(Options):
-    """What all algorithms have. Fields in `traced` are rates: they fix no shape, and can be swept."""
+    """What all algorithms have. Fields in `traced` are rates: they fix no shape."""
 
     hidden: tuple[Width, ...] = (64, 64)
     layer_norm: bool = False
@@ -74,7 +74,32 @@ class MADDPGOptions(LearnerOptions):
         self.refuse_unless(teams != {ADVERSARY}, "good_policy", "in a world of adversaries alone")
         self.refuse_unless(not spec.continuous, "hard_actions", "with continuous actions")
         central = not all(map(self.is_local, teams))
-        self.refuse_unless(central, "team_critic", "when every team uses ddpg; set it to false")
+        self.refuse_unless(central, "team_critic", "when every team uses ddpg")
 
 
-ALGORITHMS: dict[str, type[LearnerOptions]] = {"maddpg": MADDPGOptions}
+@dataclasses.dataclass(frozen=True)
+class DQNOptions(LearnerOptions):
+    double: bool = True
+    dueling: bool = False
+    loss: Literal["squared", "huber"] = "squared"
+    mixer: Literal["vdn", "qmix"] | None = None
+    target_every: Annotated[int, Range(1, 10_000_000)] | None = None
+    epsilon_start: Share = 1.0
+    epsilon_end: Share = 0.05
+    epsilon_steps: Steps = 200_000
+
+    name = "dqn"
+    traced = (*LearnerOptions.traced, "epsilon_start", "epsilon_end", "epsilon_steps")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_unless(self.target_every is None, "tau", "when target_every copies the target")
+
+    def check(self, spec: Spec) -> None:
+        if spec.continuous:
+            raise OptionError("name cannot be dqn with continuous actions. Use maddpg.")
+        if self.mixer is not None and len(spec.teams) > 1:
+            raise OptionError(f"mixer needs one cooperating team, not {' and '.join(spec.teams)}")
+
+
+ALGORITHMS: dict[str, type[LearnerOptions]] = {"maddpg": MADDPGOptions, "dqn": DQNOptions}

@@ -8,7 +8,7 @@ from ..config_files import load_tree
 from ..envs import Environment, InputError
 from ..envs.checks import check_shapes
 from ..envs.options import convert, suggest
-from ..evaluation import Player, baseline_player
+from ..evaluation import Player, baseline_player, trained_player
 
 
 class Match(NamedTuple):
@@ -35,7 +35,7 @@ def set_up(
     if folder is None:
         if policy is None or not (config or overrides):
             raise InputError(
-                "Give a run folder, or a baseline and a world, as in --policy=random --config=spread"
+                "Give a run folder, or a baseline and a world: --policy=random --config=spread"
             )
         env = make_env(section(load_tree(config or {}, overrides), "env"))
         check_shapes(env)
@@ -46,11 +46,14 @@ def set_up(
     from ..policy import load_policy
 
     trained = load_policy(folder, checkpoint or "best", convert(run, int | None, "--run"))
-    env = trained.make_env(**section(load_tree({}, overrides), "env"))
+    changes = {key.removeprefix("env."): value for key, value in overrides.items()}
+    env = trained.make_env(**changes).held_out(2)  # not those that picked the best policy
+    if changes := {key: value for key, value in changes.items() if key != "name"}:
+        env = env.replace(**changes)  # Choosing held-out maps must not undo what was asked for.
     if policy is not None:
         return _baseline_match(env, policy)
     about = {"step": trained.origin.step, "run": trained.origin.run}
-    return Match(env, lambda env, keys, states, obs: trained.act(obs), "policy", about)
+    return Match(env, trained_player(env, trained.act), "policy", about)
 
 
 def _baseline_match(env: Environment, name: str) -> Match:

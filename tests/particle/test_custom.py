@@ -81,7 +81,10 @@ def test_options_of_a_custom_scenario_are_typed():
         (None, "There is no file"),
         ("x = 1", "does not define Mine"),
         ("Mine = print", "not an environment"),
-        ("import jaxmarl.envs.particle as p\nclass Mine(p.Scenario): pass", "lacks: agents, observe"),
+        (
+            "import jaxmarl.envs.particle as p\nclass Mine(p.Scenario): pass",
+            "lacks: agents, observe",
+        ),
         ("\nimport nothing_here", "line 2: ModuleNotFoundError"),
     ],
 )

@@ -39,7 +39,9 @@ def test_time_limits_one_hot_actions_and_bodies_on_one_point(name):
         actions = random_actions(env, key, state, obs)
 
         def truncated(time):
-            return [one.step(key, state.replace(time=time), actions)[1].truncated for one in limited]
+            return [
+                one.step(key, state.replace(time=time), actions)[1].truncated for one in limited
+            ]
 
         rows = []
         for group, place in zip(spec.groups, spec.slices, strict=True):
@@ -91,8 +93,18 @@ def test_original_rules_move_with_the_new_velocity():
     ("name", "position", "task", "expected"),
     [
         ("simple_spread", SPREAD, {}, [-3 * 1.05 - 2 - 3] * 3),
-        ("simple_speaker_listener", [[9, 9], [0, 0], [1, 0], [0, 2], [3, 0]], {"goal": 1}, [-8, -8]),
-        ("simple_reference", [[0, 0], [1, 0], [3, 0], [0, 3], [9, 9]], {"goal": [0, 1]}, [-13, -13]),
+        (
+            "simple_speaker_listener",
+            [[9, 9], [0, 0], [1, 0], [0, 2], [3, 0]],
+            {"goal": 1},
+            [-8, -8],
+        ),
+        (
+            "simple_reference",
+            [[0, 0], [1, 0], [3, 0], [0, 3], [9, 9]],
+            {"goal": [0, 1]},
+            [-13, -13],
+        ),
         ("simple_adversary", [[0, 3], [1, 0], [2, 0], [0, 0], [9, 9]], {"goal": 0}, [-9, 2, 2]),
     ],
 )
@@ -102,7 +114,13 @@ def test_original_rewards_by_hand(name, position, task, expected):
 
 
 def test_original_world_comm_pays_for_distance_from_food():
-    counts = {"num_good": 1, "num_adversaries": 1, "num_obstacles": 0, "num_food": 1, "num_forests": 0}
+    counts = {
+        "num_good": 1,
+        "num_adversaries": 1,
+        "num_obstacles": 0,
+        "num_food": 1,
+        "num_forests": 0,
+    }
     for rules, sign in (("mpe2", -1), ("original", 1)):
         env = envs.make("simple_world_comm", rules=rules, **counts)
         rewards = env.reward(placed(env, [[1, 0], [0, 0], [0, 2]]))
@@ -134,7 +152,9 @@ def test_switch_by_hand():
         state, out = idle_step(env, state.replace(position=state.position.at[:2].set(agents)))
         rewards.append(out.reward[0])
     idle = 2 * (-0.1 - 1)
-    np.testing.assert_allclose(rewards, [idle] * 5 + [98, idle, idle, idle, 198, 98, idle], rtol=1e-6)
+    np.testing.assert_allclose(
+        rewards, [idle] * 5 + [98, idle, idle, idle, 198, 98, idle], rtol=1e-6
+    )
     assert not state.task["captured"].any()
     assert env.spec.groups[0].obs_shape == (14,)
 

@@ -1,7 +1,7 @@
 """Collectors pick up treasures and carry each to the moving deposit of its colour."""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -72,7 +72,7 @@ class CollectTreasure(PartiallyObservable, Scenario):
     def observe(self, me: View) -> list[jax.Array]:
         task, types = me.state.task, self.num_deposits
         carries = self._carries(task["holding"])
-        # A deposit shows its type in the first half of the code, a collector its load in the second.
+        # A deposit shows its type in the first half, a collector its load in the second.
         codes = jnp.vstack([jnp.pad(carries, ((0, 0), (types, 0))), np.eye(types, 2 * types)])
         treasure_types = jnp.pad(self._carries(task["type"]), ((self.num_agents, 0), (0, 0)))
 
@@ -107,7 +107,7 @@ class CollectTreasure(PartiallyObservable, Scenario):
         return {"collected": (~state.task["alive"]).sum(), "delivered": state.task["delivered"]}
 
     def colors(self, state: State) -> np.ndarray:
-        types = [state.task["holding"], np.arange(self.num_deposits), state.task["type"]]
+        types: list[Any] = [state.task["holding"], np.arange(self.num_deposits), state.task["type"]]
         return TYPE_COLORS[np.concatenate(types)]
 
     def _carries(self, holding: jax.Array) -> jax.Array:

@@ -1,0 +1,164 @@
+"""Collecting and playing in worlds whose agents decide at different times, such as the rail.
+
+Few agents decide in any one step, so they are gathered from all environments into blocks, and only
+they are observed. A transition runs from one decision of an agent to its next.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .collect import RUNS, Episodes, Explore, begin, reset_finished, select, step, step_totals
+from .envs import Observation
+from .envs.base import DecisionWorld
+from .keys import world_keys
+from .replay import Outcome, Replay
+from .totals import Totals
+
+Block = tuple[jax.Array, jax.Array]  # the environment and the agent of each place
+
+
+def _each_block(
+    env: DecisionWorld,
+    state: Any,
+    offered: jax.Array,
+    stuck: jax.Array,
+    deciding: jax.Array,
+    handle: Callable[[Any, jax.Array, Block, Observation], Any],
+    carry: Any,
+    across_runs: bool,
+) -> Any:
+    """Folds `handle(carry, number, block, obs)` over the agents marked in `deciding`.
+
+    Spare places name an environment past the last, so writes to them are dropped.
+    """
+    envs, agents = deciding.shape
+    size = max(envs // 2, 8)
+    places = jnp.nonzero(deciding.ravel(), size=envs * agents + size, fill_value=envs * agents)[0]
+    surveys = jax.vmap(env.survey)(state, stuck)
+
+    def one_block(number: jax.Array, carry: Any) -> Any:
+        where, agent = jnp.divmod(jax.lax.dynamic_slice_in_dim(places, number * size, size), agents)
+        seen = jax.vmap(env.observe_agent)(jax.tree.map(lambda x: x[where], surveys), agent)
+        obs = Observation(seen[:, None], offered[where, agent, None], (where < envs)[:, None])
+        return handle(carry, number, (where, agent), obs)
+
+    blocks = -(-deciding.sum() // size)
+    # With a count of its own, each run would copy its replay in every round.
+    return jax.lax.fori_loop(
+        0, jax.lax.pmax(blocks, RUNS) if across_runs else blocks, one_block, carry
+    )
+
+
+def decision_player(act: Callable[[Observation], jax.Array]) -> Any:
+    """Plays as `act` would on every agent's full observation, in a fraction of the time."""
+
+    def handle(chosen: jax.Array, _: jax.Array, block: Block, obs: Observation) -> jax.Array:
+        return chosen.at[block].set(act(obs)[:, 0], mode="drop")
+
+    def player(env: DecisionWorld, keys: jax.Array, state: Any, obs: Observation) -> jax.Array:
+        stuck = jax.vmap(env.stuck)(state)
+        deciding, only = obs.offered.sum(-1) > 1, obs.offered.argmax(-1)
+        return obs.action_of(
+            _each_block(env, state, obs.offered, stuck, deciding, handle, only, False)
+        )
+
+    return player
+
+
+class Pending(NamedTuple):
+    """Each agent's last decision, whose outcome is still adding up. All are [envs, agents]."""
+
+    row: jax.Array  # the replay's capacity if there is none
+    choice: jax.Array
+    reward: jax.Array
+    discount: jax.Array  # for the next step's reward
+
+    def outcome(self, continues: Any) -> Outcome:
+        return Outcome(*(part.reshape(-1, 1) for part in (self.choice, self.reward, continues)))
+
+
+class Dispatch(NamedTuple):
+    episodes: Episodes
+    stuck: jax.Array  # [envs, agents]
+    pending: Pending
+
+
+@dataclasses.dataclass(frozen=True)
+class DecisionCollector:
+    """An agent's last transition stays open until the episode ends, since it shares in the others'
+    rewards. That end is final: the time left is observed, and running out of it is a failure."""
+
+    env: DecisionWorld
+    num_envs: int
+    gamma: Any
+
+    def init(self, explore: Explore, key: jax.Array, capacity: int) -> tuple[Dispatch, Replay]:
+        episodes = begin(self.env, world_keys(key, self.num_envs))
+        zeros, group = episodes.returns, self.env.learner_spec.groups[0]
+        pending = Pending(jnp.full(zeros.shape, capacity, int), zeros.astype(int), zeros, zeros)
+        offered = episodes.obs.offered[:, :1]
+        example = Observation(jnp.zeros((1, 1, *group.obs_shape)), offered, offered[..., 0])
+        replay = Replay.create(capacity, example, pending.outcome(zeros))
+        return Dispatch(episodes, zeros > 0, pending), replay
+
+    def collect(
+        self, explore: Explore, key: jax.Array, dispatch: Dispatch, replay: Replay
+    ) -> tuple[Dispatch, Replay, dict[str, Totals]]:
+        env, (before, was_stuck, pending), nowhere = self.env, dispatch, replay.capacity
+        action_key, step_key, reset_key = jax.random.split(key, 3)
+        # A decision that this step might overwrite is given up.
+        doomed = (pending.row - replay.cursor) % nowhere < pending.row.size
+        pending = pending._replace(row=jnp.where(doomed, nowhere, pending.row))
+
+        def decide(carry: Any, number: jax.Array, block: Block, obs: Observation) -> Any:
+            replay, pending, seen = carry
+            choice, real = (
+                explore(obs, jax.random.fold_in(action_key, number))[:, 0],
+                obs.active[:, 0],
+            )
+            replay, rows = replay.append(obs, real)
+            last = jax.tree.map(lambda part: part[block], pending)
+            # The replay applies one step's discount itself.
+            outcome = last.outcome(last.discount / jnp.maximum(self.gamma, 1e-9))
+            replay = replay.link(jnp.where(real, last.row, nowhere), outcome, rows)
+            fresh = Pending(rows, choice, jnp.zeros(()), jnp.ones(()))
+            pending = jax.tree.map(
+                lambda old, new: old.at[block].set(new, mode="drop"), pending, fresh
+            )
+            return replay, pending, seen + jnp.where(obs.active, obs.agents.sum(-1), 0).sum()
+
+        deciding = (before.obs.offered.sum(-1) > 1) & ~was_stuck
+        carry = replay, pending, jnp.zeros(())
+        replay, pending, seen = _each_block(
+            env, before.state, before.obs.offered, was_stuck, deciding, decide, carry, True
+        )
+        chosen = jnp.where(deciding, pending.choice, before.obs.offered.argmax(-1))
+        after, out = step(
+            env, world_keys(step_key, self.num_envs), before, before.obs.action_of(chosen)
+        )
+
+        stuck = jax.vmap(env.stuck)(after.state)
+        reward = jax.vmap(env.training_reward)(before.state, after.state, was_stuck, stuck)
+        pending = pending._replace(
+            reward=pending.reward + pending.discount * reward,
+            discount=pending.discount * self.gamma,
+        )
+        closing = jnp.where(out.done[:, None], pending.row, nowhere).ravel()
+        replay = replay.link(closing, pending.outcome(jnp.zeros_like(reward)), closing)
+        pending = pending._replace(row=jnp.where(out.done[:, None], nowhere, pending.row))
+
+        hastened = select(out.done, after.state, jax.vmap(env.hastened)(after.state, stuck))
+        episodes, finished = reset_finished(
+            env, reset_key, after._replace(state=hastened), out.done
+        )
+        shares = {f"action/{name}": chosen == n for n, name in enumerate(env.choice_names)}
+        totals = {
+            "episodes": finished,
+            "steps": step_totals(reward, seen),
+            "decisions": Totals.of(shares, deciding),
+        }
+        return Dispatch(episodes, stuck & ~out.done[:, None], pending), replay, totals
