@@ -9,6 +9,11 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["XDG_CACHE_HOME"] = _cache.name
 
 
+def pytest_configure(config):
+    if config.option.markexpr == "not slow":  # These compile much and run little.
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
     from jaxmarl import machine

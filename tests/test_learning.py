@@ -12,10 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def trained(tmp_path, monkeypatch):
-    """Trains in a process of its own, which compiles with all optimisations."""
-    monkeypatch.delenv("XLA_FLAGS", raising=False)
-
+def trained(tmp_path):
     def train(name, steps, *flags):
         steps = [f"--config.{key}={steps}" for key in ("total_steps", "algo.lr_decay_steps")]
         timed_training(
