@@ -89,6 +89,7 @@ def play(env: Rail, key: jax.Array, states: Any, steps: int) -> tuple[Any, jax.A
         keys = jax.random.split(key, count + 1)
         dice = jax.random.bits(keys[0], (count, 1 + trains), jnp.uint16).astype(jnp.int32)
         states, out = jax.vmap(one)(states, keys[1:], dice)
+        out = out._replace(obs=out.obs._replace(choices=None))  # Flatland has no such layer.
         return (states, total + sum(x.sum(dtype=jnp.float32) for x in jax.tree.leaves(out))), None
 
     return jax.lax.scan(step, (states, jnp.float32(0)), jax.random.split(key, steps))[0]

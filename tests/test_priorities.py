@@ -19,7 +19,7 @@ def test_draws_match_their_probabilities():
     rows = np.arange(0, 600, 3)
     values = np.random.default_rng(0).uniform(0.2, 3, len(rows)).astype(np.float32)
     tree = put(Priorities.create(600), rows, values)
-    drawn, priority = jax.jit(tree.draw, static_argnums=1)(KEY, 100_000)
+    drawn, priority = jax.device_get(jax.jit(Priorities.draw, static_argnums=2)(tree, KEY, 100_000))
     counts = np.bincount(drawn, minlength=600)[rows]
     assert counts.sum() == 100_000
     assert (

@@ -62,7 +62,9 @@ def real_env(name, **options):
     stage = options.pop("curriculum_stage", None)
     real = importlib.import_module(f"mpe2.{name}_v{VERSIONS[name]}").parallel_env(**options)
     if stage is not None:
-        real.unwrapped.set_curriculum_stage(stage)
+        # mpe2 1.2.0's set_curriculum_stage does nothing: a base class's property swallows it.
+        scenario = real.unwrapped.scenario
+        scenario.__class__ = type("Staged", (type(scenario),), {"curriculum_stage": stage})
     return real
 
 

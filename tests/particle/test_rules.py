@@ -192,4 +192,4 @@ def test_pictures_show_every_agent_in_its_colour(name):
     for agent in range(env.spec.num_agents):
         x, y = (state.position[agent] * [1, -1] / 1.22 + 1) * image.width / 2
         expected = 0.55 * 255 * env.colors(state)[agent] + 0.45 * 245
-        np.testing.assert_allclose(image.getpixel((x + 4, y + 4)), expected, atol=12)
+        np.testing.assert_allclose(image.getpixel((x + 1.5, y + 1.5)), expected, atol=12)

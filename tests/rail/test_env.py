@@ -109,7 +109,8 @@ def test_the_time_limit_truncates_and_arrival_terminates(env):
     assert out.terminated.all()
     assert not out.truncated
     assert not out.obs.active.any()
-    assert jax.device_get(env.outcome(state)) == {"arrived": 1, "all_arrived": 1, "score": 1}
+    expected = {"arrived": 1, "all_arrived": 1, "deadlocked": 0, "score": 1}
+    assert jax.device_get(env.outcome(state)) == expected
     assert (env.trains(state).position == -1).all()
 
 
