@@ -82,6 +82,7 @@ def _run(name: str, arguments: list[str], options: dict[str, Any]) -> None:
 
     # Orbax logs a traceback for each failure that it also raises, and that we then report.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _report_unraisable
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment]
     try:
         importlib.import_module(f".commands.{name}", __package__).run_command(*arguments, **options)
@@ -89,6 +90,12 @@ def _run(name: str, arguments: list[str], options: dict[str, Any]) -> None:
         _exit(str(error), BAD_INPUT)
     except (RunError, OSError) as error:
         _exit(str(error), FAILED)
+
+
+def _report_unraisable(event: Any) -> None:
+    """After a failed save, each write still in flight complains that Orbax has stopped waiting."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
 
 
 def _exit(message: str, code: int) -> Any:
