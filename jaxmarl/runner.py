@@ -79,7 +79,12 @@ class Runner:
     def __init__(self, program: Program, folder: Path, started: float) -> None:
         self.program, self.config, self.folder = program, program.config, folder
         self.started = started
-        self.source = registry.source_digest(type(self.config.env))  # before anyone edits it
+        self.notes = {  # Taken once, since files may be edited or moved while the run goes on.
+            "config": self.config.to_tree(),
+            "spec": spec_to_notes(self.config.env.learner_spec),
+            "fingerprint": self.config.env.fingerprint(),
+            "source": registry.source_digest(type(self.config.env)),
+        }
         self.iteration, self.saved_at = 0, 0
         self.algorithm = algorithms.build(self.config.algo, self.config.env.learner_spec)
         self.evaluator = TrainingEvaluator(
@@ -237,14 +242,7 @@ class Runner:
             "policy": self._policies(),
             "best": self.history.best_policies,
         }
-        notes = {
-            "config": self.config.to_tree(),
-            "spec": spec_to_notes(self.config.env.learner_spec),
-            "fingerprint": self.config.env.fingerprint(),
-            "source": self.source,
-            "history": self.history.to_notes(),
-        }
-        saver.save(self.step, items, notes, rank)
+        saver.save(self.step, items, self.notes | {"history": self.history.to_notes()}, rank)
 
     def _policies(self) -> Any:
         return self.algorithm.policy(self.state.learner)
