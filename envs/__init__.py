@@ -1,17 +1,35 @@
 """The worlds, as pure JAX functions. Nothing here imports from the trainer."""
 
-from .base import AgentGroup, Environment, Observation, Spec, StepOutput
+from typing import Any
+
+from .base import AgentGroup, Environment, Observation, Spec, StepOutput, World
 from .checks import check
-from .options import InputError
+from .options import InputError, SimulatorError
 from .registry import make
+from .user_code import require
 
 __all__ = [
     "AgentGroup",
     "Environment",
     "InputError",
     "Observation",
+    "SimulatorError",
     "Spec",
     "StepOutput",
+    "World",
     "check",
     "make",
+    "parallel_env",
 ]
+
+
+def parallel_env(
+    world: str | Environment, /, render_mode: str | None = None, **options: Any
+) -> Any:
+    """One of the JAX worlds, by name or as an object, as a PettingZoo parallel environment."""
+    require("pettingzoo", "host")
+    from .as_pettingzoo import ParallelWorld
+
+    if isinstance(world, World):
+        return ParallelWorld(world.replace(**options) if options else world, render_mode)
+    return ParallelWorld(make(world, **options), render_mode)

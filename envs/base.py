@@ -53,6 +53,11 @@ class AgentGroup:
     # Sizes of the choices made at once, such as (5 moves, 10 words). As an integer action the
     # first varies fastest; as a vector they are concatenated.
     heads: tuple[int, ...]
+    # The rest ties a simulator's own spaces to the arrays here.
+    low: Any = None  # nested tuples: a Box's lower bounds, or the first value of each head
+    high: Any = None  # a Box's upper bounds
+    obs_scale: float = 1.0  # Networks multiply observations by it.
+    obs_start: int | None = None  # of an integer observation, which becomes a one-hot
 
     @property
     def count(self) -> int:
@@ -78,6 +83,8 @@ class Spec:
     groups: tuple[AgentGroup, ...]
     continuous: bool = False  # actions are vectors in [0, 1], not integers
     masked: bool = False  # which actions are allowed changes from step to step
+    obs_dtype: str = "float32"
+    frames: int = 1  # If above 1, each observation stacks that many on its first axis, newest last.
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -86,6 +93,12 @@ class Spec:
     @property
     def num_agents(self) -> int:
         return sum(group.count for group in self.groups)
+
+    @property
+    def obs_shape(self) -> tuple[int, ...]:
+        """Of a row of `obs.agents`: flat and padded where the groups differ."""
+        shapes = {group.obs_shape for group in self.groups}
+        return shapes.pop() if len(shapes) == 1 else (max(g.obs_size for g in self.groups),)
 
     @property
     def vector_size(self) -> int:
@@ -117,7 +130,7 @@ class Spec:
 Baseline = Callable[[Any, jax.Array, Any, Observation], jax.Array]
 
 
-def random_actions(env: "Environment", key: jax.Array, state: Any, obs: Observation) -> jax.Array:
+def random_actions(env: "World", key: jax.Array, state: Any, obs: Observation) -> jax.Array:
     """Uniform over each agent's allowed actions."""
     draws = jax.random.uniform(key, obs.action_mask.shape)
     if env.spec.continuous:
@@ -126,18 +139,62 @@ def random_actions(env: "Environment", key: jax.Array, state: Any, obs: Observat
 
 
 @dataclasses.dataclass(frozen=True)
-class Environment(Options, abc.ABC):
-    """A world. Its fields are its options, and it never resets itself.
-
-    Large read-only arrays belong in a cached property that `traced` names. They then enter a
-    compiled function as arguments whenever the environment does.
-    """
+class World(Options, abc.ABC):
+    """What JAX environments and host simulators have in common. Its fields are its options."""
 
     objective: ClassVar[str] = "return"  # or a key of `outcome`: the best policy has the most
+    # Options that choose which episodes are played, and leave each step's outcome as it is.
+    episode_options: ClassVar[frozenset[str]] = frozenset({"max_cycles"})
 
     @property
     @abc.abstractmethod
     def spec(self) -> Spec: ...
+
+    @property
+    def learner_spec(self) -> Spec:
+        """What the algorithm sees."""
+        return self.spec
+
+    @classmethod
+    def merged(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """A run's options with some of them changed."""
+        return saved | changes
+
+    def unshaped(self) -> "World":
+        """With the rewards that are reported, where training has others."""
+        return self
+
+    def held_out(self, number: int) -> "World":
+        """The world to evaluate in, with starts that training never sees. Each number differs."""
+        return self.unshaped()
+
+    def fingerprint(self) -> str:
+        """Of what the options do not pin down, such as the contents of files."""
+        return ""
+
+    def outcome(self, state: Any) -> dict[str, jax.Array]:
+        """Scalar task metrics, read in an episode's last state."""
+        return {}
+
+    def present(self, state: Any) -> jax.Array:
+        """[agents] bool: who takes part in this episode, as opposed to padding."""
+        return jnp.ones(self.spec.num_agents, bool)
+
+    def baselines(self) -> dict[str, Baseline]:
+        """Policies that need no training, by name."""
+        return {"random": random_actions}
+
+    def check_trainable(self) -> None:
+        """Refuses options with which nothing can be learned."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Environment(World):
+    """A world in pure JAX. It never resets itself.
+
+    Large read-only arrays belong in a cached property that `traced` names. They then enter a
+    compiled function as arguments whenever the environment does.
+    """
 
     @property
     @abc.abstractmethod
@@ -155,39 +212,9 @@ class Environment(Options, abc.ABC):
         """Starts an evaluation's episode of that number. A world with maps takes them in turn."""
         return self.reset(key)
 
-    @property
-    def learner_spec(self) -> Spec:
-        """What the algorithm sees."""
-        return self.spec
-
-    @classmethod
-    def merged(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        """A run's options with some of them changed."""
-        return saved | changes
-
-    def held_out(self, number: int) -> "Environment":
-        """The world with starts that training never sees. Each number gives other ones."""
-        return self
-
-    def fingerprint(self) -> str:
-        """Of what the options do not pin down, such as the contents of files."""
-        return ""
-
-    def outcome(self, state: Any) -> dict[str, jax.Array]:
-        """Scalar task metrics, read in an episode's last state."""
-        return {}
-
     def events(self, state: Any) -> dict[str, jax.Array]:
         """Scalar task metrics, read after every step and summed over the episode."""
         return {}
-
-    def present(self, state: Any) -> jax.Array:
-        """[agents] bool: who takes part in this episode, as opposed to padding."""
-        return jnp.ones(self.spec.num_agents, bool)
-
-    def baselines(self) -> dict[str, Baseline]:
-        """Policies that need no training, by name."""
-        return {"random": random_actions}
 
     def draw(self, states: list[Any]) -> "list[Image]":
         """A picture of each state of one episode. Runs on the host, on NumPy arrays."""

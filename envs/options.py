@@ -17,9 +17,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import jax
 import numpy as np
 
+from .arguments import Arguments
+
 
 class InputError(ValueError):
     """A fault in what the user gave us. The commands print it without a traceback."""
+
+
+class SimulatorError(RuntimeError):
+    """A host simulator raised, gave NaN or died. The commands print it without a traceback."""
 
 
 class OptionError(InputError):
@@ -137,8 +143,17 @@ def describe(kind: Any) -> str:
         return "one of " + ", ".join(map(str, arguments))
     if origin is tuple:
         return f"a list, each item {describe(arguments[0])}"
-    words = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
-    return "None" if kind is types.NoneType else words.get(kind, f"of type {kind.__name__}")
+    words: dict[Any, str] = {
+        int: "a whole number",
+        float: "a finite number",
+        bool: "true or false",
+        str: "text",
+    }
+    words[Mapping] = "keys with values"
+    words[Arguments] = "keys with plain values (numbers, text, lists, true, false or None)"
+    return (
+        "None" if kind is types.NoneType else words.get(origin or kind, f"of type {kind.__name__}")
+    )
 
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
@@ -174,8 +189,10 @@ def _convert(value: Any, kind: Any) -> Any:
             return _TRUTH[str(value).strip().lower()]
     elif kind in (int, float):
         return _number(value, kind)
-    elif kind is str and isinstance(value, os.PathLike):
-        return os.fspath(value)
+    elif kind is str and isinstance(value, str | os.PathLike):
+        return str(os.fspath(value))
+    elif kind is Arguments and isinstance(value, Mapping | None):
+        return Arguments(value or {})
     elif kind is Any or isinstance(value, origin or kind):
         return value
     raise ValueError(value)

@@ -2,15 +2,14 @@
 
 import ast
 import hashlib
-import importlib
 import importlib.util
 import inspect
 from pathlib import Path
 from typing import Any
 
-from .base import Environment
+from .base import World
 from .options import InputError, suggest
-from .user_code import explained, import_file
+from .user_code import imported
 
 _PARTICLES = f"{__package__}.particle.scenarios"
 BUNDLED = {
@@ -28,39 +27,40 @@ BUNDLED = {
     "collect_treasure": f"{_PARTICLES}.treasure:CollectTreasure",
     "simple_switch": f"{_PARTICLES}.switch:Switch",
     "rail": f"{__package__}.rail.env:Rail",
+    "target_velocity": f"{__package__}.velocity.particle:ParticleVelocity",
+    "target_velocity_host": f"{__package__}.velocity.host:HostVelocity",
+    "gymnasium": f"{__package__}.host.world:Gymnasium",
+    "pettingzoo": f"{__package__}.host.world:PettingZoo",
+    "factory": f"{__package__}.host.world:Factory",
+    "atari": f"{__package__}.host.atari:Atari",
 }
 
 
-def make(name: str | type[Environment], /, **options: Any) -> Any:
+def make(name: str | type[World], /, **options: Any) -> Any:
     """The world of that name. An option that it lacks, or a bad value, raises a ValueError."""
     return find(name).from_mapping(options)
 
 
-def find(name: str | type[Environment]) -> type[Environment]:
+def find(name: str | type[World]) -> type[World]:
     found: Any = name
     if isinstance(name, str):
-        source, _, attribute = BUNDLED.get(name, name).rpartition(":")
-        if not source:
+        if ":" not in BUNDLED.get(name, name):
             raise InputError(
-                f"There is no environment {name!r}. {suggest(name, BUNDLED)} "
-                "Name one of your own as file.py:Class."
+                f"There is no environment {name!r}. {suggest(name, BUNDLED)} Name a JAX world of "
+                "your own as file.py:Class, and a Gymnasium id as env.id with env.name=gymnasium."
             )
-        if source.endswith(".py"):
-            module = import_file(Path(source))
-        else:
-            with explained(source):
-                module = importlib.import_module(source)
-        if not hasattr(module, attribute):
-            raise InputError(f"{source} does not define {attribute}")
-        found = getattr(module, attribute)
-    if not (isinstance(found, type) and issubclass(found, Environment)):
-        raise InputError(f"{name!r} is not an environment: it must subclass Scenario")
+        found = imported(BUNDLED.get(name, name))
+    if not (isinstance(found, type) and issubclass(found, World)):
+        raise InputError(
+            f"{name!r} is not an environment: it must subclass Scenario or Environment. "
+            "For a simulator outside JAX, set env.name=factory and name it in env.factory."
+        )
     if inspect.isabstract(found):
         raise InputError(f"{found.__name__} lacks: {', '.join(sorted(found.__abstractmethods__))}")
     return found
 
 
-def name_of(cls: type[Environment]) -> str:
+def name_of(cls: type[World]) -> str:
     """The name under which `find` gives this class again, in any working directory."""
     import_path = f"{cls.__module__}:{cls.__qualname__}"
     for name, bundled in BUNDLED.items():
@@ -72,7 +72,7 @@ def name_of(cls: type[Environment]) -> str:
     return f"{Path(file).resolve()}:{cls.__qualname__}"
 
 
-def source_digest(cls: type[Environment]) -> str:
+def source_digest(cls: type[World]) -> str:
     """Of the file that defines a custom world, but for comments, layout and any `get_config`."""
     file = getattr(inspect.getmodule(cls), "__file__", None)
     if name_of(cls) in BUNDLED or file is None:

@@ -2,12 +2,14 @@
 
 import contextlib
 import hashlib
+import importlib
 import sys
 import sysconfig
 import traceback
 import types
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .options import InputError
 
@@ -22,11 +24,42 @@ def explained(what: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)[2:]
-        theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-        where = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{what} failed{where}: {type(error).__name__}: {cause}") from error
+        raise InputError(f"{what} {failure(error)}") from error
+
+
+def failure(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)[2:]
+    theirs = [frame for frame in frames if not is_library(frame.filename)]
+    where = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+    cause = str(error).partition("\n")[0]
+    return f"failed{where}: {type(error).__name__}: {cause}"
+
+
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+def require(module: str, extra: str) -> Any:
+    """Imports a package that comes with one of the optional extras."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'This needs {error.name}. Install it from the clone with: pip install -e ".[{extra}]"'
+        ) from None
+
+
+def imported(path: str) -> Any:
+    """What `file.py:name` or `package.module:name` stands for."""
+    source, _, attribute = path.rpartition(":")
+    if source.endswith(".py"):
+        module = import_file(Path(source))
+    else:
+        with explained(source):
+            module = importlib.import_module(source)
+    if not hasattr(module, attribute):
+        raise InputError(f"{source} does not define {attribute}")
+    return getattr(module, attribute)
 
 
 def import_file(path: Path) -> types.ModuleType:

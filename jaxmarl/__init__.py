@@ -7,14 +7,26 @@ if TYPE_CHECKING:
     from . import envs
     from .config_files import load_config
     from .policy import Policy, load_policy
+    from .rollouts import Trajectory, rollout
     from .runner import Result, train
 
-__all__ = ["Policy", "Result", "envs", "load_config", "load_policy", "train"]
+__all__ = [
+    "Policy",
+    "Result",
+    "Trajectory",
+    "envs",
+    "load_config",
+    "load_policy",
+    "rollout",
+    "train",
+]
 
 _HOMES = {
     "load_config": "config_files",
     "Policy": "policy",
     "load_policy": "policy",
+    "Trajectory": "rollouts",
+    "rollout": "rollouts",
     "Result": "runner",
     "train": "runner",
 }

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from . import hosts
 from .envs import InputError
 from .errors import RunError, warn
 from .workdir import CHECKPOINTS
@@ -30,7 +31,10 @@ class Damaged(InputError):
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """Holds the items `state`, `policy` and `best`. Reading never changes the folder."""
+    """Holds the items `learner`, `replay`, `loop`, `policy` and `best`.
+
+    Reading never changes the folder, and never waits for another host.
+    """
 
     path: Path
 
@@ -55,7 +59,7 @@ class Checkpoint:
         expected = self.notes()["checksums"][item]
         with self._reading():
             arrays = ocp.load_checkpointables(self.path, {item: _named(like)})[item]
-        if _checksum(arrays) != expected:
+        if any(expected[lane] != found for lane, found in _checksums(arrays).items()):
             raise Damaged(f"The checkpoint {self.path} is damaged: its {item} fails the checksum")
         return jax.tree.map_with_path(
             lambda path, leaf: (
@@ -66,8 +70,12 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
+        context = ocp.Context()
+        context.multiprocessing.active_processes = {jax.process_index()}
+        context.multiprocessing.primary_host = jax.process_index()
         try:
-            yield
+            with context:
+                yield
         except (MemoryError, PermissionError):
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -117,28 +125,37 @@ def set_aside(checkpoint: Checkpoint) -> None:
     warn(f"Moved the damaged checkpoint {checkpoint.step} to {folder}.")
 
 
+class _BestAndLastOfEachStage:
+    def should_preserve(self, checkpoints: Any, *, context: Any) -> list[bool]:
+        best: dict[int, tuple[float, int]] = {}
+        last = {one.metrics["stage"]: one.step for one in checkpoints if one.metrics}
+        for one in checkpoints:
+            if one.metrics and one.metrics["rank"] is not None:
+                stage, entry = one.metrics["stage"], (one.metrics["rank"], one.step)
+                best[stage] = max(best.get(stage, entry), entry)
+        kept = {*last.values(), *(step for _, step in best.values())}
+        return [one.step in kept for one in checkpoints]
+
+
 class Saver:
     """Saves in the background. Older checkpoints go only after a new one is complete."""
 
     def __init__(self, run: Path, keep: int) -> None:
         policies = ocp.training.preservation_policies
-        best = policies.BestN(
-            get_metric_fn=lambda metrics: metrics["rank"],
-            n=1,
-            keep_checkpoints_without_metrics=False,
-        )
+        kept = policies.AnyPreservationPolicy([policies.LatestN(keep), _BestAndLastOfEachStage()])
         # Small pieces that go straight to disk. By default Orbax first gathers whole arrays.
         context = ocp.Context()
         context.array.saving.use_ocdbt = False
         context.array.saving.storage_options.chunk_byte_size = PIECE_BYTES
         self.folder = run.resolve() / CHECKPOINTS
-        for checkpoint in of_run(run):
-            _drop_unreadable_rank(checkpoint)
+        with hosts.together():
+            for checkpoint in of_run(run) if hosts.is_leader() else ():
+                _drop_unreadable_rank(checkpoint)
         with self._writing():
             self._checkpointer = ocp.training.Checkpointer(
                 self.folder,
                 context=context,
-                preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), best]),
+                preservation_policy=kept,
                 cleanup_tmp_directories=True,
             )
 
@@ -146,14 +163,16 @@ class Saver:
         self, step: int, items: dict[str, Any], notes: dict[str, Any], rank: float | None
     ) -> None:
         arrays = {item: _named(tree) for item, tree in items.items()}
-        checksums = {item: _checksum(named) for item, named in arrays.items()}
+        checksums = {
+            item: _of_all_hosts(_checksums(named), named) for item, named in arrays.items()
+        }
         with self._writing():
             self._checkpointer.wait()
             self._checkpointer.save_checkpointables_async(
                 step,
                 arrays,
                 force=True,
-                metrics=None if rank is None else {"rank": rank},
+                metrics={"rank": rank, "stage": notes["history"]["stage"]},
                 custom_metadata=notes | {"format_version": FORMAT_VERSION, "checksums": checksums},
             )
 
@@ -182,7 +201,8 @@ def _drop_unreadable_rank(checkpoint: Checkpoint) -> None:
     """Orbax would refuse to open the whole folder over it."""
     for file in checkpoint.path.glob("metrics/metrics"):
         try:
-            float(json.loads(file.read_bytes())["rank"])
+            metrics = json.loads(file.read_bytes())
+            _ = float(metrics["rank"] or 0), int(metrics["stage"])
         except (ValueError, TypeError, KeyError):
             warn(f"The score of checkpoint {checkpoint.step} is damaged, and no longer counts.")
             file.unlink()
@@ -197,12 +217,29 @@ def _named(tree: Any) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
 
 
-def _checksum(arrays: dict[str, Any]) -> int:
-    """Orbax itself does not notice a changed byte inside an array."""
-    checksum = 0
-    for name in sorted(arrays):
-        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
-    return checksum
+def _checksums(arrays: dict[str, Any]) -> dict[int, int]:
+    """For each entry of the leading axis that this host holds, wherever it lies.
+
+    Orbax itself does not notice a changed byte inside an array.
+    """
+    scalars = b"".join(np.asarray(x).tobytes() for _, x in sorted(arrays.items()) if not x.ndim)
+    sums: dict[int, int] = {}
+    for _, array in sorted(arrays.items()):
+        if isinstance(array, jax.Array) and array.ndim:
+            blocks = [(part.index[0].start or 0, part.data) for part in array.addressable_shards]
+        else:
+            blocks = [(0, array)] * min(array.ndim, 1)
+        for first, block in blocks:
+            for lane, values in enumerate(np.asarray(block), first):
+                before = sums.get(lane, zlib.crc32(scalars))
+                sums[lane] = zlib.crc32(np.ascontiguousarray(values).data, before)
+    return sums
+
+
+def _of_all_hosts(sums: dict[int, int], arrays: dict[str, Any]) -> list[int]:
+    lanes = max(len(array) for array in arrays.values() if array.ndim)
+    own = np.array([sums.get(lane, 0) for lane in range(lanes)], np.uint32)
+    return hosts.from_each(own).max(0).tolist()
 
 
 def _cause(error: BaseException) -> str:

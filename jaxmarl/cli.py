@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import importlib
 import logging
+import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -20,18 +21,28 @@ FLAGS = {
     "config": "a bundled name, a .py file or a .yaml file",
     "workdir": "the run folder; the same one resumes (default: a new one in runs/)",
     "restore": "start a new folder from the newest checkpoint under this path",
+    "profile": "write a JAX trace of some iterations to the run folder",
+    "coordinator": "with several processes: HOST:PORT of process 0",
+    "num_processes": "how many there are",
+    "process_id": "this one's number, from 0",
+    "cluster": "take those three from slurm, tpu or gke",
+    "team": "NAME=RUN: take a team or agent from another run; may be repeated",
+    "x": "steps (default) or seconds",
+    "metric": "a key of metrics.jsonl (default: eval/return)",
+    "label": "a curve's name; give one for each",
     "checkpoint": "best (default), latest or a step",
     "run": "which of several seeds or sweep points (default: the best)",
     "policy": "a baseline to play without a run: random or, on the rail, shortest_path",
-    "episodes": "how many to play (default: 1000)",
+    "episodes": "how many to play (default: 1000, or 20 in a host simulator)",
     "seed": "chooses the episodes (default: 0)",
     "json": "print one JSON object",
     "out": "the file to write",
     "delay": "seconds between the frames of a GIF (default: 0.1)",
     "frame": "the step that a PNG shows (default: the last)",
 }
-SWITCHES = {"json"}
-_PLAYING = ("checkpoint", "run", "policy", "config", "seed")
+SWITCHES, REPEATED = {"json", "profile"}, {"team", "label"}
+_PLAYING = ("checkpoint", "run", "policy", "team", "config", "seed")
+_HOSTS = ("coordinator", "num_processes", "process_id", "cluster")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +55,17 @@ class Command:
 
 
 COMMANDS = {
-    "train": Command("train, or resume a run", "", 0, ("config", "workdir", "restore"), "KEY"),
+    "train": Command(
+        "train, or resume a run", "", 0, ("config", "workdir", "restore", "profile", *_HOSTS), "KEY"
+    ),
     "config": Command("print the resolved config as YAML", "", 0, ("config",), "KEY"),
-    "eval": Command("score a policy", "[RUN]", 1, (*_PLAYING, "episodes", "json"), "env.KEY"),
+    "eval": Command(
+        "score a policy, or cross-play several",
+        "[RUN ...]",
+        math.inf,
+        (*_PLAYING, "episodes", "json"),
+        "env.KEY",
+    ),
     "render": Command(
         "draw an episode as a GIF or PNG",
         "[RUN]",
@@ -54,6 +73,10 @@ COMMANDS = {
         (*_PLAYING, "out", "delay", "frame"),
         "env.KEY",
     ),
+    "plot": Command(
+        "draw learning curves", "RUN [RUN ...]", math.inf, ("out", "x", "metric", "label")
+    ),
+    "export": Command("write a policy as ONNX", "RUN", 1, ("out", "checkpoint", "run")),
 }
 
 
@@ -78,17 +101,20 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _run(name: str, arguments: list[str], options: dict[str, Any]) -> None:
-    from .envs import InputError
+    from .envs import InputError, SimulatorError
+    from .envs.arguments import Typed
 
     # Orbax logs a traceback for each failure that it also raises, and that we then report.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     sys.unraisablehook = _report_unraisable
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment]
+    if "overrides" in options:
+        options["overrides"] = {key: Typed(text) for key, text in options["overrides"].items()}
     try:
         importlib.import_module(f".commands.{name}", __package__).run_command(*arguments, **options)
     except InputError as error:
         _exit(str(error), BAD_INPUT)
-    except (RunError, OSError) as error:
+    except (RunError, SimulatorError, OSError) as error:
         _exit(str(error), FAILED)
 
 
@@ -111,6 +137,7 @@ def parse(name: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
     values.set_gnu_getopt()
     for flag in command.flags:
         define: Any = flags.DEFINE_bool if flag in SWITCHES else flags.DEFINE_string
+        define = flags.DEFINE_multi_string if flag in REPEATED else define
         define(flag, None, FLAGS[flag], flag_values=values)
 
     words = values.read_flags_from_files(words)

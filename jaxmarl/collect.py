@@ -9,12 +9,12 @@ import jax.numpy as jnp
 
 from .envs import Environment, Observation, StepOutput
 from .keys import world_keys
-from .replay import Outcome, Replay
+from .replay import UNLINKED, Outcome, Replay
 from .totals import Totals, episode_summary, zeroed
 
-RUNS = "runs"  # the name of the vmapped axis of independent runs
+LANES = "lanes"  # the name of the vmapped axis of one device's runs, or shards of a run
 
-Explore = Callable[[Observation, jax.Array], jax.Array]
+Explore = Callable[[Observation, jax.Array, Any], jax.Array]  # (obs, key, heads) -> actions
 
 
 class Episodes(NamedTuple):
@@ -63,8 +63,8 @@ def reset_finished(
         fresh = begin(env, world_keys(key, len(done)))
         return select(done, fresh, episodes), Totals.of(summary, done)
 
-    # Most steps end no episode. Asking all runs at once keeps this a real branch under vmap.
-    any_done = jax.lax.pmax(done.any().astype(jnp.int32), RUNS) > 0
+    # Most steps end no episode. Asking all lanes at once keeps this a real branch under vmap.
+    any_done = jax.lax.pmax(done.any().astype(jnp.int32), LANES) > 0
     nothing = zeroed(jax.eval_shape(restart)[1])
     return jax.lax.cond(any_done, restart, lambda: (episodes, nothing))
 
@@ -77,40 +77,74 @@ def step_totals(reward: jax.Array, observed: jax.Array) -> Totals:
 class Collection(NamedTuple):
     episodes: Episodes
     rows: jax.Array  # [envs] where the replay holds each current observation
+    heads: jax.Array | None  # [envs] the head of an ensemble that plays each episode
+    failed: jax.Array | None = None  # [] bool: a host simulator has, and nothing more is stored
 
 
 @dataclasses.dataclass(frozen=True)
 class StepCollector:
     """One transition for each step of each environment, all agents together."""
 
-    env: Environment
+    env: Any
     num_envs: int
+    heads: int
 
-    def init(self, explore: Explore, key: jax.Array, capacity: int) -> tuple[Collection, Replay]:
-        episodes = begin(self.env, world_keys(key, self.num_envs))
-        action = jax.eval_shape(explore, episodes.obs, key)
+    def empty_replay(self, explore: Explore, key: jax.Array, capacity: int) -> Replay:
+        episodes, _ = jax.eval_shape(self.first_episodes, key)
+        action = jax.eval_shape(explore, episodes.obs, key, self.draw_heads(key))
         example = Outcome(action, episodes.returns, episodes.obs.active)
-        replay = Replay.create(capacity, episodes.obs, example)
-        replay, rows = replay.append(episodes.obs, jnp.ones(self.num_envs, bool))
-        return Collection(episodes, rows), replay
+        return Replay.create(capacity, episodes.obs, example, self.env.spec.frames)
+
+    def begin(self, key: jax.Array, replay: Replay) -> tuple[Collection, Replay]:
+        """New episodes. Any that were under way end in the replay with their last observation."""
+        episodes, failed = self.first_episodes(key)
+        wanted = jnp.full(self.num_envs, failed is None or ~failed)
+        replay, rows = replay.append(episodes.obs, wanted)
+        return Collection(episodes, rows, self.draw_heads(key), failed), replay
+
+    def first_episodes(self, key: jax.Array) -> tuple[Episodes, jax.Array | None]:
+        return begin(self.env, world_keys(key, self.num_envs)), None
 
     def collect(
         self, explore: Explore, key: jax.Array, collection: Collection, replay: Replay
     ) -> tuple[Collection, Replay, dict[str, Totals]]:
         action_key, step_key, reset_key = jax.random.split(key, 3)
-        actions = explore(collection.episodes.obs, action_key)
+        actions = explore(collection.episodes.obs, action_key, collection.heads)
         episodes, out = step(
             self.env, world_keys(step_key, self.num_envs), collection.episodes, actions
         )
         episodes, finished = reset_finished(self.env, reset_key, episodes, out.done)
-
-        # Every next observation, followed by the first one of each new episode.
-        both = jax.tree.map(lambda *parts: jnp.concatenate(parts), out.obs, episodes.obs)
-        replay, rows = replay.append(both, jnp.concatenate([jnp.ones_like(out.done), out.done]))
-        next_rows, first_rows = jnp.split(rows, 2)
-        replay = replay.link(
-            collection.rows, Outcome(actions, out.reward, ~out.terminated), next_rows
-        )
-        rows = jnp.where(out.done, first_rows, next_rows)
+        replay, rows = store(replay, collection.rows, actions, out, episodes.obs, out.done)
         totals = {"episodes": finished, "steps": step_totals(out.reward, out.obs.agents)}
-        return Collection(episodes, rows), replay, totals
+        return Collection(episodes, rows, self.next_heads(key, collection, out)), replay, totals
+
+    def draw_heads(self, key: jax.Array) -> jax.Array | None:
+        if self.heads == 1:
+            return None
+        return jax.random.randint(jax.random.fold_in(key, 0), self.num_envs, 0, self.heads)
+
+    def next_heads(self, key: jax.Array, collection: Collection, out: StepOutput) -> Any:
+        return select(out.done, self.draw_heads(key), collection.heads)
+
+
+def store(
+    replay: Replay,
+    rows: jax.Array,
+    actions: jax.Array,
+    out: StepOutput,
+    following: Observation,
+    restarts: jax.Array,
+    valid: Any = True,
+) -> tuple[Replay, jax.Array]:
+    """Completes the transitions at `rows`, and gives the rows of the `following` observations.
+
+    Those are the true next ones, except where `restarts` [envs] holds.
+    """
+    both = jax.tree.map(lambda *parts: jnp.concatenate(parts), out.obs, following)
+    wanted = jnp.concatenate([jnp.ones_like(restarts), restarts]) & valid
+    previous = jnp.concatenate([rows, jnp.where(out.done, UNLINKED, rows)])
+    replay, written = replay.append(both, wanted, previous)
+    next_rows, first_rows = jnp.split(written, 2)
+    outcome = Outcome(actions, out.reward, ~out.terminated)
+    replay = replay.link(jnp.where(valid, rows, replay.capacity), outcome, next_rows)
+    return replay, jnp.where(restarts, first_rows, next_rows)

@@ -1,6 +1,7 @@
 """A run's settings, validated once into frozen dataclasses."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -8,49 +9,50 @@ from typing import Annotated, Any
 
 import yaml
 
+from . import fit
 from .algorithms.options import ALGORITHMS, DQNOptions, LearnerOptions, MADDPGOptions, Steps
-from .envs import Environment, InputError, registry
+from .envs import Environment, InputError, World, registry
+from .envs.arguments import interpret, plain
 from .envs.base import DecisionWorld
 from .envs.checks import check_shapes
-from .envs.options import OptionError, Options, Range, Share, convert, option_types, suggest
+from .envs.options import OptionError, Options, Range, convert, option_types, suggest
+from .sections import RecordOptions, ReplayOptions, Stage, WarmStartOptions
+from .trees import DEFAULT_WORLD, flatten, reconciled, section
 
-SECTIONS = ("env", "algo", "replay", "sweep")
-DEFAULT_WORLD = "simple_spread"
+SMALL_SECTIONS: dict[str, type[Options]] = {
+    "replay": ReplayOptions,
+    "warm_start": WarmStartOptions,
+    "record": RecordOptions,
+}
 MAX_RUNS = 4096
+MAX_STAGES = 64
 MAX_ITERATIONS = 2**31 - 1
+HOST_EVAL_EPISODES = 10
 Seed = Annotated[int, Range(0, 2**32 - 1 - MAX_RUNS)]
 
 
 @dataclasses.dataclass(frozen=True)
-class ReplayOptions(Options):
-    capacity: Annotated[int, Range(1, 10**15)] = 100_000
-    prioritised: bool = False
-    alpha: Share = 0.6
-    beta: Share = 0.4
-    beta_steps: Steps | None = None  # over which beta rises to 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for option in ("alpha", "beta", "beta_steps"):
-            self.refuse_unless(self.prioritised, option, "unless replay.prioritised is true")
-
-
-@dataclasses.dataclass(frozen=True)
 class Config(Options):
-    env: Environment
-    algo: LearnerOptions
-    replay: ReplayOptions
-    sweep: dict[str, tuple[Any, ...]]
     seed: Seed = 0
     num_seeds: Annotated[int, Range(1, MAX_RUNS)] = 1
     total_steps: Steps = 1_000_000
     num_envs: Annotated[int, Range(1, 2**24)] = 16
+    num_workers: Annotated[int, Range(0, 1024)] = 0
+    shards: Annotated[int, Range(1, 2**16)] | None = None
     stop_return: float | None = None
     log_every: Steps = 50_000
     eval_every: Steps = 100_000
     eval_episodes: Annotated[int, Range(1, 1_000_000)] = 256
     checkpoint_every: Steps = 500_000
     keep_checkpoints: Annotated[int, Range(2, 10_000)] = 3
+    _: dataclasses.KW_ONLY
+    env: World
+    algo: LearnerOptions
+    replay: ReplayOptions
+    warm_start: WarmStartOptions
+    record: RecordOptions
+    sweep: dict[str, tuple[Any, ...]]
+    stages: tuple[Stage, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,57 +60,128 @@ class Config(Options):
             raise OptionError(f"replay.capacity must be at least 4 x num_envs ({self.num_envs:,})")
         if self.iterations > MAX_ITERATIONS:
             raise OptionError(f"total_steps must be at most {MAX_ITERATIONS:,} x num_envs")
-        if self.num_seeds * math.prod(map(len, self.sweep.values())) > MAX_RUNS:
+        if self.num_runs > MAX_RUNS:
             raise OptionError(f"num_seeds times the sweep's points must be at most {MAX_RUNS:,}")
+        if self.num_runs > 1 and (self.shards or 1) > 1:
+            raise OptionError("shards splits one run. Several runs are spread whole over devices.")
+        for name, size in (("num_envs", self.num_envs), ("algo.batch_size", self.algo.batch_size)):
+            if size % (self.shards or 1):
+                raise OptionError(f"shards ({self.shards}) must divide {name} ({size:,})")
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Config":
         """Validates nested plain values, and fills in the defaults."""
-        values = dict(tree)
-        env, algo, replay, sweep = (section(values, name) for name in SECTIONS)
+        values, algo = dict(tree), section(tree, "algo")
         name = str(algo.pop("name", "maddpg")).lower()
         if name not in ALGORITHMS:
             raise OptionError(f"algo.name cannot be {name!r}. {suggest(name, ALGORITHMS)}")
-        _refuse_misplaced(values, {"algo": ALGORITHMS[name], "replay": ReplayOptions})
-        values["env"] = make_env(env)
+        _refuse_misplaced(values, {"algo": ALGORITHMS[name], **SMALL_SECTIONS})
+        values["env"] = make_env(section(tree, "env"))
         values["algo"] = ALGORITHMS[name].from_mapping(algo, "algo.")
-        values["replay"] = ReplayOptions.from_mapping(replay, "replay.")
-        values["sweep"] = dict(
-            sorted(_sweep_axes(values["algo"], sweep))
-        )  # The order numbers the runs.
-        return cls.from_mapping(values)
+        for name, options in SMALL_SECTIONS.items():
+            values[name] = options.from_mapping(section(tree, name), f"{name}.")
+        axes = _sweep_axes(values["algo"], section(tree, "sweep"))
+        values["sweep"] = dict(sorted(axes))  # The order numbers the runs.
+        values["stages"] = stages = _stages(tree.get("stages"))
+        if stages and all(stage.steps for stage in stages):
+            values.setdefault("total_steps", sum(stage.steps or 0 for stage in stages))
+        if not isinstance(values["env"], Environment):
+            values.setdefault("eval_episodes", HOST_EVAL_EPISODES)
+        return cls.from_mapping(values)._with_resolved_stages()
+
+    @functools.cached_property
+    def by_stage(self) -> list["Config"]:
+        """The config that holds in each stage. Without stages, there is one."""
+        return [self._in_stage(number) for number in range(len(self.stages))] or [self]
+
+    def _in_stage(self, number: int) -> "Config":
+        stage, tree = self.stages[number], self.to_tree() | {"stages": None}
+        if number > 0:
+            del tree["warm_start"]
+        if stage.stop_return is not None or number < len(self.stages) - 1:
+            tree["stop_return"] = stage.stop_return
+        for rate in self.sweep.keys() & (stage.algo or {}).keys():
+            raise OptionError(f"stages.{number}.algo.{rate} cannot be set, since it is swept")
+        try:
+            for name in ("env", "algo"):
+                tree[name] = reconciled(name, tree[name], dict(getattr(stage, name) or {}))
+            return Config.from_tree(tree)
+        except OptionError as error:
+            raise OptionError(f"stages.{number}.{error}") from None
+
+    def _with_resolved_stages(self) -> "Config":
+        """So that 1e-3 and 0.001 in a stage are the same config, as they are elsewhere."""
+        if not self.stages:
+            return self
+
+        def resolved(stage: Stage, tree: dict[str, Any]) -> Stage:
+            given = {name: getattr(stage, name) or () for name in ("env", "algo")}
+            return stage.replace(**{n: {k: tree[n][k] for k in given[n]} or None for n in given})
+
+        trees = [config.to_tree() for config in self.by_stage]
+        return self.replace(stages=tuple(map(resolved, self.stages, trees)))
 
     def check_fit(self) -> None:
-        """The checks that trace the world, and so take a little longer."""
+        """The checks that trace or start the world, and so take a little longer."""
+        _ = self._fits
+
+    @functools.cached_property
+    def _fits(self) -> bool:
+        if self.num_workers and all(isinstance(one.env, Environment) for one in self.by_stage):
+            raise OptionError("num_workers has no effect on a JAX world. Set it to 0.")
+        if self.stages:
+            self._check_stages()
+            return True
+        self.env.check_trainable()
         if isinstance(self.env, DecisionWorld):
             self._check_decisions()
-        else:
+        elif isinstance(self.env, Environment):
             check_shapes(self.env, vectors=isinstance(self.algo, MADDPGOptions))
+        spec = self.env.learner_spec
+        if self.replay.capacity < (least := 4 * self.num_envs * spec.frames):
+            raise OptionError(f"replay.capacity must be at least {least:,} with these frame stacks")
         try:
             for options in self.sweep_points():
-                options.check(self.env.learner_spec)
+                options.check(spec)
         except OptionError as error:
             raise OptionError(f"algo.{error}") from None
+        return True
 
     def _check_decisions(self) -> None:
         if not isinstance(self.algo, DQNOptions) or self.algo.mixer is not None:
             raise OptionError(
                 "algo.name must be dqn, without a mixer, where agents decide at different times"
             )
-        if getattr(self.env, "observation", None) == "raw_tree":
-            raise OptionError("env.observation cannot be raw_tree in training: it holds infinities")
         if self.replay.capacity < (least := 4 * self.num_envs * self.env.spec.num_agents):
             raise OptionError(f"replay.capacity must be at least 4 x num_envs x trains ({least:,})")
 
+    def _check_stages(self) -> None:
+        for number, (before, after) in enumerate(itertools.pairwise(self.by_stage), 1):
+            if misfit := fit.network_misfit(before.setting, after.setting):
+                raise OptionError(f"stages.{number} does not fit the networks before it: {misfit}")
+            if before.algo.heads not in (1, after.algo.heads):
+                raise OptionError(f"stages.{number}.algo.ensemble can only grow from one head")
+        for number, config in enumerate(self.by_stage):
+            try:
+                config.replace(num_workers=0).check_fit()
+            except OptionError as error:
+                raise OptionError(f"stages.{number}.{error}") from None
+
+    @property
+    def setting(self) -> fit.Setting:
+        return fit.Setting(self.to_tree(), self.env.learner_spec)
+
     def to_tree(self) -> dict[str, Any]:
         """Plain values that `from_tree` reads back."""
-        tree = {key: value for key, value in self.to_mapping().items() if key not in SECTIONS}
+        tree = self.to_mapping() | {
+            name: getattr(self, name).to_mapping() for name in SMALL_SECTIONS
+        }
         tree["env"] = {"name": registry.name_of(type(self.env)), **self.env.to_mapping()}
         tree["algo"] = {"name": self.algo.name, **self.algo.to_mapping()}
-        return _plain(tree | {"replay": self.replay.to_mapping(), "sweep": self.sweep})
+        return plain(tree | {"stages": [stage.to_mapping() for stage in self.stages]})
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.to_tree(), sort_keys=False, allow_unicode=True)
+        return yaml.dump(self.to_tree(), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
     def sweep_points(self) -> list[LearnerOptions]:
         points = itertools.product(*self.sweep.values())
@@ -121,44 +194,39 @@ class Config(Options):
         return [(seed, options) for options in self.sweep_points() for seed in seeds]
 
     @property
+    def num_runs(self) -> int:
+        return self.num_seeds * math.prod(map(len, self.sweep.values()))
+
+    @property
     def iterations(self) -> int:
         return -(-self.total_steps // self.num_envs)
 
     @property
     def warmup_iterations(self) -> int:
-        return min(-(-self.algo.warmup_steps // self.num_envs), MAX_ITERATIONS)
+        batches = self.warm_start.batches
+        steps = self.algo.warmup_steps if batches is None else batches * self.algo.batch_size
+        return min(-(-steps // self.num_envs), MAX_ITERATIONS)
 
 
-def make_env(values: Mapping[str, Any]) -> Environment:
+def make_env(values: Mapping[str, Any]) -> World:
     """The world that an `env` section describes."""
     options = dict(values)
     return registry.find(options.pop("name", DEFAULT_WORLD)).from_mapping(options, "env.")
 
 
-def section(tree: Mapping[str, Any], name: str) -> dict[str, Any]:
-    value = {} if tree.get(name) is None else tree[name]
-    if not isinstance(value, Mapping):
-        hint = f"{name}.name" if name in ("env", "algo") else f"{name}.KEY"
-        raise OptionError(f"{name} is a section, so it cannot be {value!r}. Set {hint} instead.")
-    return dict(value)
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        nested = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-    return flat
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
-    """The dotted keys whose values differ, each with a phrase that says how."""
-    before, after = flatten(old), flatten(new)
-    changed = [key for key in before | after if before.get(key) != after.get(key)]
-    for name in ("env", "algo"):  # Another world or algorithm has other options too.
-        if f"{name}.name" in changed:
-            changed = [key for key in changed if key == f"{name}.name" or key.split(".")[0] != name]
-    return {key: f"{key} (was {before.get(key)}, now {after.get(key)})" for key in changed}
+def _stages(given: Any) -> tuple[Stage, ...]:
+    given = given or ()
+    if not isinstance(given, list | tuple) or not all(isinstance(one, Mapping) for one in given):
+        raise OptionError("stages must be a list, each item with keys such as steps, env and algo")
+    if len(given) > MAX_STAGES:
+        raise OptionError(f"stages must list at most {MAX_STAGES}")
+    stages = tuple(Stage.from_mapping(one, f"stages.{n}.") for n, one in enumerate(given))
+    for number, stage in enumerate(stages[:-1]):
+        if stage.steps is None and stage.stop_return is None:
+            raise OptionError(f"stages.{number} would never end. Give it steps or a stop_return.")
+    if stages and stages[0].keep_replay is not None:
+        raise OptionError("stages.0.keep_replay has no effect: no stage comes before it")
+    return stages
 
 
 def _refuse_misplaced(values: Mapping[str, Any], sections: dict[str, type[Options]]) -> None:
@@ -188,7 +256,15 @@ def _sweep_axes(algo: LearnerOptions, sweep: Mapping[str, Any]) -> Iterator[tupl
         yield name, values
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that would be read back as something else, such as 1e3 or None."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        try:
+            stays_text = interpret(text) == text
+        except ValueError:
+            stays_text = False
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if stays_text else "'")
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

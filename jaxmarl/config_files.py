@@ -7,11 +7,12 @@ from typing import Any
 
 import yaml
 
-from .algorithms.options import ALGORITHMS
-from .config import DEFAULT_WORLD, Config, section
-from .envs import InputError, registry
-from .envs.options import Options, option_types, suggest
+from .config import Config
+from .envs import InputError
+from .envs.arguments import Typed
+from .envs.options import suggest
 from .envs.user_code import explained, import_file
+from .trees import reconciled, section
 
 MAX_YAML_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -44,29 +45,22 @@ def load_tree(source: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     if not hasattr(source, "items"):
         raise InputError(f"{origin} must give keys with values, not {type(source).__name__}")
     tree = _Copier(origin).copy(source)
-    inherited = {name: section(tree, name) for name in ("env", "algo")}
+    inherited = {name: _Copier(origin).copy(section(tree, name)) for name in ("env", "algo")}
     for key, value in overrides.items():
         _put(tree, key, value)
     for name, before in inherited.items():
         prefix = f"{name}."
-        typed = {key.removeprefix(prefix) for key in overrides if key.startswith(prefix)}
+        typed = {k.removeprefix(prefix): x for k, x in overrides.items() if k.startswith(prefix)}
         if typed and name not in overrides:
-            changes = {key: x for key, x in tree[name].items() if key in typed or key not in before}
-            tree[name] = _reconciled(name, before, changes)
+            tree[name] = reconciled(name, before, nested(typed))
     return tree
 
 
-def _reconciled(name: str, inherited: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A flag cannot remove a key, so the keys that a change makes meaningless are dropped."""
-    if name == "algo":
-        options = ALGORITHMS.get(str(changes.get("name")).lower())
-        return _known_to(options, inherited) | changes
-    world = registry.find((inherited | changes).get("name", DEFAULT_WORLD))
-    return world.merged(_known_to(world if "name" in changes else None, inherited), changes)
-
-
-def _known_to(options: type[Options] | None, values: dict[str, Any]) -> dict[str, Any]:
-    return {key: values[key] for key in values if options is None or key in option_types(options)}
+def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in dotted.items():
+        _put(tree, key, value)
+    return tree
 
 
 def _read(source: str | os.PathLike[str]) -> Any:
@@ -100,6 +94,10 @@ class _TextLoader(yaml.SafeLoader):
         for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        text = self.construct_scalar(node)
+        return text if node.style else Typed(text)
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
@@ -116,6 +114,9 @@ class _TextLoader(yaml.SafeLoader):
         super().flatten_mapping(node)
         if len(node.value) > MAX_VALUES:  # Merges of merges grow exponentially.
             raise yaml.MarkedYAMLError(problem="too many merged keys", problem_mark=node.start_mark)
+
+
+_TextLoader.add_constructor("tag:yaml.org,2002:str", _TextLoader.construct_text)
 
 
 def read_yaml(path: Path) -> Any:
@@ -165,12 +166,23 @@ def _put(tree: dict[str, Any], key: str, value: Any) -> bool:
     *sections, last = key.split(".")
     if len(sections) > MAX_DEPTH:
         raise InputError(f"{key[:40]}... has more than {MAX_DEPTH} levels of nesting")
+    place: Any = tree
     for name in sections:
-        if tree.get(name) is None:
-            tree[name] = {}
-        if not isinstance(tree[name], dict):
+        if isinstance(place, list):
+            place = place[_index(place, name, key)]
+        else:
+            place[name] = {} if place.get(name) is None else place[name]
+            place = place[name]
+        if not isinstance(place, dict) and not (name == "stages" and isinstance(place, list)):
             raise InputError(f"{key} cannot be set: {name} is a value, not a section")
-        tree = tree[name]
-    replaced = last in tree
-    tree[last] = value
+    if isinstance(place, list):
+        raise InputError(f"{key} cannot be set. Name a stage and a key, as in stages.0.steps.")
+    replaced = last in place
+    place[last] = value
     return replaced
+
+
+def _index(stages: list[Any], name: str, key: str) -> int:
+    if name not in map(str, range(len(stages))):
+        raise InputError(f"{key} cannot be set: there are {len(stages)} stages, numbered from 0")
+    return int(name)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .collect import RUNS, Episodes, Explore, begin, reset_finished, select, step, step_totals
+from .collect import LANES, Episodes, Explore, begin, reset_finished, select, step, step_totals
 from .envs import Observation
 from .envs.base import DecisionWorld
 from .keys import world_keys
@@ -29,7 +29,7 @@ def _each_block(
     deciding: jax.Array,
     handle: Callable[[Any, jax.Array, Block, Observation], Any],
     carry: Any,
-    across_runs: bool,
+    across_lanes: bool,
 ) -> Any:
     """Folds `handle(carry, number, block, obs)` over the agents marked in `deciding`.
 
@@ -47,9 +47,9 @@ def _each_block(
         return handle(carry, number, (where, agent), obs)
 
     blocks = -(-deciding.sum() // size)
-    # With a count of its own, each run would copy its replay in every round.
+    # With a count of its own, each lane would copy its replay in every round.
     return jax.lax.fori_loop(
-        0, jax.lax.pmax(blocks, RUNS) if across_runs else blocks, one_block, carry
+        0, jax.lax.pmax(blocks, LANES) if across_lanes else blocks, one_block, carry
     )
 
 
@@ -96,13 +96,18 @@ class DecisionCollector:
     num_envs: int
     gamma: Any
 
-    def init(self, explore: Explore, key: jax.Array, capacity: int) -> tuple[Dispatch, Replay]:
+    def empty_replay(self, explore: Explore, key: jax.Array, capacity: int) -> Replay:
+        group, zero = self.env.learner_spec.groups[0], jnp.zeros((1, 1), jnp.float32)
+        offered = jnp.ones((1, 1, group.num_actions), bool)
+        example = Observation(jnp.zeros((1, 1, *group.obs_shape)), offered, zero > 0)
+        return Replay.create(capacity, example, Outcome(zero.astype(int), zero, zero))
+
+    def begin(self, key: jax.Array, replay: Replay) -> tuple[Dispatch, Replay]:
         episodes = begin(self.env, world_keys(key, self.num_envs))
-        zeros, group = episodes.returns, self.env.learner_spec.groups[0]
-        pending = Pending(jnp.full(zeros.shape, capacity, int), zeros.astype(int), zeros, zeros)
-        offered = episodes.obs.offered[:, :1]
-        example = Observation(jnp.zeros((1, 1, *group.obs_shape)), offered, offered[..., 0])
-        replay = Replay.create(capacity, example, pending.outcome(zeros))
+        zeros = episodes.returns
+        pending = Pending(
+            jnp.full(zeros.shape, replay.capacity, int), zeros.astype(int), zeros, zeros
+        )
         return Dispatch(episodes, zeros > 0, pending), replay
 
     def collect(
@@ -117,7 +122,7 @@ class DecisionCollector:
         def decide(carry: Any, number: jax.Array, block: Block, obs: Observation) -> Any:
             replay, pending, seen = carry
             choice, real = (
-                explore(obs, jax.random.fold_in(action_key, number))[:, 0],
+                explore(obs, jax.random.fold_in(action_key, number), None)[:, 0],
                 obs.active[:, 0],
             )
             replay, rows = replay.append(obs, real)

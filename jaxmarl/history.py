@@ -9,6 +9,8 @@ import numpy as np
 if TYPE_CHECKING:
     from .evaluation import Evaluation
 
+_PLAIN = ("seconds", "restored_from", "stage", "stage_start")
+
 
 @dataclasses.dataclass
 class Standing:
@@ -27,15 +29,17 @@ class History:
     best_policies: Any  # NumPy arrays, [runs, ...]
     seconds: float = 0.0
     restored_from: str | None = None
+    stage: int = 0
+    stage_start: int = 0  # its first step
 
     @classmethod
     def from_notes(cls, notes: dict[str, Any], best_policies: Any = None) -> "History":
         runs = [Standing(**run) for run in notes["runs"]]
-        return cls(runs, best_policies, notes["seconds"], notes["restored_from"])
+        return cls(runs, best_policies, **{key: notes[key] for key in _PLAIN})
 
     def to_notes(self) -> dict[str, Any]:
         runs = [dataclasses.asdict(run) for run in self.runs]
-        return {"runs": runs, "seconds": self.seconds, "restored_from": self.restored_from}
+        return {"runs": runs, **{key: getattr(self, key) for key in _PLAIN}}
 
     @property
     def live(self) -> list[int]:
@@ -67,6 +71,11 @@ class History:
             policies,
             self.best_policies,
         )
+
+    def next_stage(self, step: int) -> None:
+        """Returns in one stage say nothing about the next, so the best policy is found anew."""
+        self.runs = [Standing(diverged_at=run.diverged_at) for run in self.runs]
+        self.stage, self.stage_start = self.stage + 1, step
 
     def reached(self, stop_return: float | None) -> bool:
         """Whether every live run has had an evaluation at `stop_return` or above."""

@@ -1,29 +1,35 @@
 """The compiled loop, for every algorithm and world: collect, store, update.
 
 One iteration steps every environment once and then makes the updates that have become due.
+
+It works on lanes, the leading axis of its state. A lane is an independent run or, if one run is
+data-parallel, a shard of it: some of its environments and replay, and a copy of its learner.
 """
 
 import enum
 import functools
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from . import algorithms
-from .algorithms.base import Clock, decayed
+from .algorithms.base import Algorithm, Clock, decayed
 from .algorithms.options import LearnerOptions
-from .collect import RUNS, StepCollector
+from .algorithms.peers import Peers
+from .collect import LANES, Explore, StepCollector
 from .config import Config
 from .decisions import DecisionCollector
-from .envs import Environment
+from .envs import World
 from .envs.base import DecisionWorld
 from .keys import root_key
-from .replay import Replay
 from .totals import Totals, added, zeroed
+
+if TYPE_CHECKING:
+    from .bridge import Bridge
 
 LEAST_ERROR = 1e-6  # so that every transition can be drawn again
 
@@ -33,7 +39,7 @@ class Purpose(enum.IntEnum):
 
 
 class Counters(NamedTuple):
-    """Common to all runs, and kept outside the vmap over them."""
+    """Common to all lanes, and kept outside the vmap over them. They count from a stage's start."""
 
     iteration: jax.Array  # int32; the host multiplies it into steps, which may pass 2**31
     updates: jax.Array  # uint32
@@ -41,76 +47,86 @@ class Counters(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """The whole checkpoint. All but the counters have a leading axis of runs."""
+    """The whole checkpoint. All but the counters have a leading axis of lanes."""
 
-    counters: Counters
-    learner: Any
-    collection: Any
-    replay: Replay
-    totals: dict[str, Totals]  # since the last log line
+    counters: Any = None
+    learner: Any = None
+    collection: Any = None
+    replay: Any = None
+    totals: Any = None  # by name, since the last log line
 
 
-class Runs(NamedTuple):
-    """What tells the runs apart. Each leaf is [runs]."""
+class Lanes(NamedTuple):
+    """What tells the lanes apart. Each leaf is [lanes]."""
 
-    seed: jax.Array | np.ndarray
+    number: Any
+    seed: Any
     options: LearnerOptions
 
     @classmethod
-    def of(cls, config: Config) -> "Runs":
-        seeds, options = zip(*config.runs(), strict=True)
+    def of(cls, config: Config, shards: int = 1) -> "Lanes":
+        seeds, options = zip(*config.runs() * shards, strict=True)
         rates = jax.tree.map(lambda *values: np.array(values, np.float32), *options)
-        return cls(np.array(seeds, np.uint32), rates)
+        return cls(np.arange(len(seeds), dtype=np.int32), np.array(seeds, np.uint32), rates)
 
 
-RUN_AXES = TrainState(None, 0, 0, 0, 0)  # type: ignore[arg-type]
+STATE_AXES = TrainState(None, 0, 0, 0, 0)
 
-
-Phase = Callable[[TrainState, Environment, Runs], tuple[TrainState, dict[str, Totals]]]
+Phase = Callable[[TrainState, World, Lanes], tuple[TrainState, dict[str, Totals]]]
 
 
 class Loop:
-    """The environment is an argument of each method, so that its tables are not compiled in."""
+    """One device's part. The world is an argument, so that its tables are not compiled in."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(
+        self,
+        config: Config,
+        stage: int = 0,
+        shards: int = 1,
+        device_axes: tuple[str, ...] = (),
+        bridge: "Bridge | None" = None,
+    ) -> None:
+        self.config, self.stage, self.shards = config, stage, shards
+        self.device_axes, self.bridge = device_axes, bridge
+        self._peers = Peers((LANES, *device_axes) if shards > 1 else ())
         # Jitted only so that `init`, which needs their shapes, and `chunk` share one trace.
-        self._phases: tuple[Phase, Phase] = jax.jit(self._collect), jax.jit(self._update)
+        self._phases: list[Phase] = [
+            jax.jit(jax.vmap(phase, (STATE_AXES, None, 0), (STATE_AXES, 0), LANES))
+            for phase in (self._collect, self._update)
+        ]
 
-    def init(self, env: Environment, runs: Runs) -> TrainState:
-        return jax.vmap(self._init, (None, 0), RUN_AXES, RUNS)(env, runs)
+    def init(self, given: TrainState, env: World, lanes: Lanes) -> TrainState:
+        """Starts new episodes, and makes whichever other parts are not `given`."""
+        counters = given.counters or Counters(jnp.int32(0), jnp.uint32(0), jnp.int32(0))
+        start = jax.vmap(self._init, (STATE_AXES, None, 0), STATE_AXES, LANES)
+        state = start(given._replace(counters=counters, totals={}), env, lanes)
+        collected, updated = (jax.eval_shape(phase, state, env, lanes)[1] for phase in self._phases)
+        return state._replace(totals=given.totals or zeroed(collected | updated))
 
     def chunk(
-        self, state: TrainState, env: Environment, runs: Runs, iterations: jax.Array
+        self, state: TrainState, env: World, lanes: Lanes, iterations: jax.Array
     ) -> tuple[TrainState, jax.Array]:
-        """Also tells which runs are still finite. One program serves every chunk length."""
+        """Also tells which lanes are still finite. One program serves every chunk length."""
+        end = state.counters.iteration + iterations
 
-        def advance(state: TrainState, run: Runs) -> tuple[TrainState, jax.Array]:
-            state = jax.lax.fori_loop(0, iterations, lambda _, s: self._iterate(s, env, run), state)
-            leaves = jax.tree.leaves((state.learner, state.totals))
-            return state, jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in leaves])).all()
+        def iterate(carry: tuple[TrainState, Any]) -> tuple[TrainState, Any]:
+            state = self._iterate(carry[0], env, lanes)
+            return state, self._goes_on(state, end)
 
-        return jax.vmap(advance, (RUN_AXES, 0), (RUN_AXES, 0), RUNS)(state, runs)
+        state, _ = jax.lax.while_loop(lambda c: c[1], iterate, (state, self._goes_on(state, end)))
+        leaves = jax.tree.leaves((state.learner, state.totals))
+        finite = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in leaves]
+        return state, jnp.stack(finite).all(0)
 
-    # From here on, everything handles one run.
+    def _goes_on(self, state: TrainState, end: jax.Array) -> jax.Array:
+        if self.bridge is None:
+            return state.counters.iteration < end
+        failures = jax.lax.psum(state.collection.failed.sum(), self.device_axes)
+        return (state.counters.iteration < end) & (failures == 0)
 
-    def _init(self, env: Environment, run: Runs) -> TrainState:
-        counters = Counters(jnp.int32(0), jnp.uint32(0), jnp.int32(0))
-        algorithm = algorithms.build(run.options, env.learner_spec)
-        learner = algorithm.init(_key(run, Purpose.NETWORKS))
-        collection, replay = self._collector(env, run).init(
-            functools.partial(algorithm.explore, learner, clock=self._clock(counters)),
-            _key(run, Purpose.FIRST_EPISODES),
-            self.config.replay.capacity,
-        )
-        replay = replay.prioritised() if self.config.replay.prioritised else replay
-        state = TrainState(counters, learner, collection, replay, {})
-        collected, updated = (jax.eval_shape(phase, state, env, run)[1] for phase in self._phases)
-        return state._replace(totals=zeroed(collected | updated))
-
-    def _iterate(self, state: TrainState, env: Environment, run: Runs) -> TrainState:
+    def _iterate(self, state: TrainState, env: World, lanes: Lanes) -> TrainState:
         def tallied(phase: Phase, state: TrainState) -> TrainState:
-            after, more = phase(state._replace(totals={}), env, run)
+            after, more = phase(state._replace(totals={}), env, lanes)
             totals = {name: added(state.totals[name], more[name]) for name in more}
             return after._replace(totals=state.totals | totals)
 
@@ -122,45 +138,78 @@ class Loop:
         state = state._replace(counters=Counters(counters.iteration + 1, counters.updates, owed))
         return jax.lax.fori_loop(0, due, lambda _, state: tallied(update, state), state)
 
+    # From here on, everything handles one lane.
+
+    def _init(self, state: TrainState, env: World, lane: Lanes) -> TrainState:
+        if state.learner is None:
+            learner = self._algorithm(env, lane).init(self._key(lane, Purpose.NETWORKS))
+            state = state._replace(learner=learner)
+        collector, key = self._collector(env, lane), self._key(lane, Purpose.FIRST_EPISODES)
+        replay, settings = state.replay, self.config.replay
+        if replay is None:
+            explore = self._explore(state, env, lane)
+            replay = collector.empty_replay(explore, key, settings.capacity // self.shards)
+        else:
+            key = jax.random.fold_in(key, state.counters.iteration)
+        if settings.prioritised and replay.priorities is None:
+            replay = replay.prioritised()
+        collection, replay = collector.begin(key, replay)
+        return state._replace(collection=collection, replay=replay)
+
     def _collect(
-        self, state: TrainState, env: Environment, run: Runs
+        self, state: TrainState, env: World, lane: Lanes
     ) -> tuple[TrainState, dict[str, Totals]]:
-        algorithm = algorithms.build(run.options, env.learner_spec)
-        collection, replay, totals = self._collector(env, run).collect(
-            functools.partial(algorithm.explore, state.learner, clock=self._clock(state.counters)),
-            jax.random.fold_in(_key(run, Purpose.COLLECT), state.counters.iteration),
+        collection, replay, totals = self._collector(env, lane).collect(
+            self._explore(state, env, lane),
+            jax.random.fold_in(self._key(lane, Purpose.COLLECT), state.counters.iteration),
             state.collection,
             state.replay,
         )
         return state._replace(collection=collection, replay=replay), totals
 
     def _update(
-        self, state: TrainState, env: Environment, run: Runs
+        self, state: TrainState, env: World, lane: Lanes
     ) -> tuple[TrainState, dict[str, Totals]]:
-        options, settings = run.options, self.config.replay
+        options, settings = lane.options, self.config.replay
         counters, replay, clock = state.counters, state.replay, self._clock(state.counters)
-        key = jax.random.fold_in(_key(run, Purpose.UPDATE), counters.updates)
+        key = jax.random.fold_in(self._key(lane, Purpose.UPDATE), counters.updates)
         draw_key, update_key = jax.random.split(key)
         beta = decayed(settings.beta, 1.0, settings.beta_steps, clock)
-        rows, weight = replay.draw(draw_key, options.batch_size, beta)
-        batch = replay.batch(rows, weight, options.n_step, options.gamma)
-        algorithm = algorithms.build(options, env.learner_spec)
-        update = algorithm.update(state.learner, batch, update_key, clock)
+        rows, weight = replay.draw(
+            draw_key, options.heads * options.batch_size // self.shards, beta
+        )
+        batch = replay.batch(rows, weight, options.n_step, options.gamma, env.learner_spec.frames)
+        batch = batch._replace(reward=batch.reward * options.reward_scale)
+        update = self._algorithm(env, lane).update(state.learner, batch, update_key, clock)
         drawn = jnp.where(weight > 0, rows, replay.capacity)
         replay = replay.prioritise(drawn, (update.errors + LEAST_ERROR) ** settings.alpha)
         counters = counters._replace(updates=counters.updates + 1)
         state = state._replace(learner=update.learner, counters=counters, replay=replay)
         return state, {"updates": Totals.of(update.metrics)}
 
-    def _collector(self, env: Environment, run: Runs) -> Any:
+    def _algorithm(self, env: World, lane: Lanes) -> Algorithm:
+        return algorithms.build(lane.options, env.learner_spec, self._peers)
+
+    def _explore(self, state: TrainState, env: World, lane: Lanes) -> Explore:
+        explore = functools.partial(self._algorithm(env, lane).explore, state.learner)
+        return lambda obs, key, heads: explore(obs, key, self._clock(state.counters), heads)
+
+    def _collector(self, env: World, lane: Lanes) -> Any:
+        num_envs, heads = self.config.num_envs // self.shards, lane.options.heads
         if isinstance(env, DecisionWorld):
-            return DecisionCollector(env, self.config.num_envs, run.options.gamma)
-        return StepCollector(env, self.config.num_envs)
+            return DecisionCollector(env, num_envs, lane.options.gamma)
+        if self.bridge is None:
+            return StepCollector(env, num_envs, heads)
+        from .bridge import HostCollector
+
+        return HostCollector(env, num_envs, heads, self.bridge, lane.number)
 
     def _clock(self, counters: Counters) -> Clock:
         step = counters.iteration.astype(jnp.float32) * self.config.num_envs
         return Clock(step, counters.updates)
 
-
-def _key(run: Runs, purpose: Purpose) -> jax.Array:
-    return jax.random.split(root_key(run.seed), len(Purpose))[purpose]
+    def _key(self, lane: Lanes, purpose: Purpose) -> jax.Array:
+        keys = jax.random.split(root_key(lane.seed), len(Purpose) * (self.stage + 1))
+        key = keys[len(Purpose) * self.stage + purpose]
+        own = self.shards > 1 and purpose != Purpose.NETWORKS
+        return jax.random.fold_in(key, lane.number) if own else key

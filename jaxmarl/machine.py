@@ -16,8 +16,29 @@ from .envs import InputError
 
 CACHE_BYTES = 2**30
 
+_split_cpu = False  # whether this process's CPU devices are our doing
 
-def describe_devices() -> str:
+
+def split_cpu(devices: int) -> None:
+    """Makes each core a device, up to `devices`, unless JAX has started or been told a number.
+
+    XLA keeps two cores far busier with a run on each than with the small operations of one.
+    """
+    global _split_cpu
+    told = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (count := min(devices, cores or 1)) > 1 and not told and jax.config.jax_num_cpu_devices < 0:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
+            _split_cpu = True
+
+
+def devices_for_one_run() -> int:
+    """On this host. A result should not depend on the number of cores, so those count once."""
+    return 1 if _split_cpu and jax.default_backend() == "cpu" else jax.local_device_count()
+
+
+def describe_device() -> str:
     device = jax.local_devices()[0]
     return "cpu" if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
 
@@ -48,7 +69,7 @@ def require_memory(needs: dict[str, int]) -> None:
         largest = sorted(needs, key=lambda part: -needs[part])
         parts = "; ".join(f"{readable(needs[part])} for {part}" for part in largest)
         raise InputError(
-            f"This run needs {readable(total)} of memory, but {describe_devices()} has "
+            f"This run needs {readable(total)} of memory, but {describe_device()} has "
             f"{readable(free)} free: {parts}."
         )
 

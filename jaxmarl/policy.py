@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import algorithms, checkpoints
-from .algorithms.options import ALGORITHMS
+from . import checkpoints, fit
 from .checkpoints import Checkpoint
 from .config import make_env
-from .envs import AgentGroup, Environment, InputError, Observation, Spec, registry
+from .envs import InputError, Observation, Spec, World, registry
+from .envs.dicts import Translator
 from .envs.options import convert
 from .history import History
-from .saved_run import require_code_outside
+from .players import Actor
+from .saved_run import require_code_outside, saved_algorithm, spec_from_notes
 
 
 class Policy:
@@ -26,8 +27,8 @@ class Policy:
 
     def __init__(self, config: dict[str, Any], spec: Spec, params: Any, origin: "Origin") -> None:
         self.config, self.spec, self.params, self.origin = config, spec, params, origin
-        self._algorithm = _algorithm(config, spec)
-        self._compiled_act = jax.jit(self.act)
+        self.actor = Actor(params, saved_algorithm(config, spec))
+        self._compiled_act, self._translator = jax.jit(self.act), Translator(spec)
 
     def act(self, obs: Observation) -> jax.Array:
         """Actions for one environment's observation, or for any batch of them. Jittable."""
@@ -42,7 +43,7 @@ class Policy:
     def _act_flat(self, obs: Observation) -> jax.Array:
         leading = obs.active.shape[:-1]
         batch = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), obs)
-        actions = self._algorithm.act(self.params, batch)
+        actions = self.actor(batch)
         return actions.reshape(*leading, *actions.shape[1:])
 
     def flatland_actions(self, rail_env: Any) -> dict[int, Any]:
@@ -60,43 +61,29 @@ class Policy:
 
     def __call__(self, observations: Mapping[str, Any]) -> dict[str, Any]:
         """PettingZoo's dicts: an action for each agent that has an observation."""
-        spec = self.spec
         if self.config["env"]["name"] == "rail":
             raise InputError("A rail policy is used through act() or flatland_actions()")
         if not isinstance(observations, Mapping):
-            raise InputError("A policy is called with a dict by agent name. For arrays, use act().")
-        if unknown := observations.keys() - set(spec.names):
-            raise InputError(f"The policy knows {', '.join(spec.names)}, not {unknown.pop()}")
-        groups = [group for group in spec.groups for _ in group.names]
-        rows = np.zeros((len(groups), max(group.obs_size for group in groups)), np.float32)
-        for row, name, group in zip(rows, spec.names, groups, strict=True):
-            if name in observations:
-                if (shape := np.shape(observations[name])) != group.obs_shape:
-                    raise InputError(f"{name} was trained on shape {group.obs_shape}, not {shape}")
-                row[: group.obs_size] = np.ravel(observations[name])
-        active = np.array([name in observations for name in spec.names])
-        obs = Observation._make((rows, spec.action_mask, active, None))
-        actions = np.array(self._compiled_act(obs))
-        return {
-            name: action[: group.vector_size] if spec.continuous else int(action)
-            for name, action, group in zip(spec.names, actions, groups, strict=True)
-            if name in observations
-        }
+            raise InputError(
+                f"A policy is called with a dict by agent name, such as {self.spec.names[0]}. "
+                "For the arrays of a JAX world, use act()."
+            )
+        actions = np.array(self._compiled_act(self._translator.observation(observations)))
+        return self._translator.own_actions(actions, observations)
 
     def make_env(self, **options: Any) -> Any:
         """The world that it was trained in, with some options changed."""
-        if "name" not in options:
-            require_code_outside(self.config, self.origin.folder)
+        require_code_outside(self.config, self.origin.folder, named=options)
         world = registry.find(options.get("name", self.config["env"]["name"]))
         env = make_env(world.merged(self.config["env"], options))
         self.require_fit(env)
         return env
 
-    def require_fit(self, env: Environment) -> None:
+    def require_fit(self, env: World) -> None:
         if env.learner_spec != self.spec:
             raise InputError(
                 f"The policy of {self.origin.folder} does not fit this world. It was trained on "
-                f"{_describe(self.spec)}, but the world has {_describe(env.learner_spec)}."
+                f"{fit.describe(self.spec)}, but the world has {fit.describe(env.learner_spec)}."
             )
 
 
@@ -135,31 +122,16 @@ def load_policy(
             raise InputError(f"Run {number} of {folder} turned NaN by step {standing.diverged_at}")
 
         spec = spec_from_notes(notes["spec"])
-        algorithm = _algorithm(notes["config"], spec)
+        algorithm = saved_algorithm(notes["stage_config"], spec)
         one = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
         stacked = jax.tree.map(lambda x: np.empty((len(history.runs), *x.shape), x.dtype), one)
         params = saved.load("best" if use_best else "policy", stacked)
         origin = Origin(folder, number, (use_best and standing.best_step) or saved.step)
-        return Policy(notes["config"], spec, jax.tree.map(lambda x: x[number], params), origin)
+        return Policy(
+            notes["stage_config"], spec, jax.tree.map(lambda x: x[number], params), origin
+        )
 
     return checkpoints.first_intact(exact or found, read)
-
-
-def spec_to_notes(spec: Spec) -> dict[str, Any]:
-    return dataclasses.asdict(spec)
-
-
-def spec_from_notes(notes: dict[str, Any]) -> Spec:
-    groups = tuple(
-        AgentGroup(tuple(g["names"]), g["team"], tuple(g["obs_shape"]), tuple(g["heads"]))
-        for g in notes["groups"]
-    )
-    return Spec(groups, notes["continuous"], notes["masked"])
-
-
-def _algorithm(config: dict[str, Any], spec: Spec) -> Any:
-    options = dict(config["algo"])
-    return algorithms.build(ALGORITHMS[options.pop("name")].from_mapping(options), spec)
 
 
 def _step(checkpoint: str | int) -> int:
@@ -167,11 +139,3 @@ def _step(checkpoint: str | int) -> int:
         return convert(checkpoint, int, "checkpoint")
     except InputError:
         raise InputError(f"checkpoint must be best, latest or a step, not {checkpoint!r}") from None
-
-
-def _describe(spec: Spec) -> str:
-    groups = [
-        f"{g.count} x {g.names[0]} (observes {g.obs_size}, acts {list(g.heads)})"
-        for g in spec.groups
-    ]
-    return f"{', '.join(groups)} with {'continuous' if spec.continuous else 'discrete'} actions"

@@ -13,11 +13,12 @@ class Priorities(NamedTuple):
     largest: jax.Array  # ever given, which is what new transitions get
 
     @classmethod
-    def create(cls, rows: int) -> "Priorities":
+    def create(cls, values: jax.Array) -> "Priorities":
+        """From each row's priority, at most 1."""
         levels: list[jax.Array] = []
-        while not levels or rows > 1:
-            rows = -(-rows // FAN_OUT)
-            levels.append(jnp.zeros((rows, FAN_OUT)))
+        while not levels or len(values) > 1:
+            levels.append(jnp.pad(values, (0, -len(values) % FAN_OUT)).reshape(-1, FAN_OUT))
+            values = levels[-1].sum(-1)
         return cls(tuple(levels), jnp.ones(()))
 
     def set(self, rows: jax.Array, values: jax.Array, wanted: jax.Array) -> "Priorities":

@@ -1,4 +1,4 @@
-"""The loop, compiled for this machine once it is known to fit."""
+"""The loop, compiled for its devices once it is known to fit."""
 
 from typing import Any
 
@@ -8,64 +8,101 @@ import numpy as np
 from . import machine
 from .config import Config
 from .envs import InputError
-from .loop import Loop, Runs, TrainState
+from .envs.host import HostWorld
+from .loop import Lanes, Loop, TrainState
+from .placement import COPIED, SPLIT, Placement
 
 MAX_REPLAY_ROWS = 2**30  # Rows are numbered with 32 bits.
+NOTHING = TrainState()
+LAYOUT = TrainState(COPIED, SPLIT, SPLIT, SPLIT, SPLIT)
 
 
 class Program:
-    def __init__(self, config: Config) -> None:
-        """Allocates nothing, and refuses a state that cannot fit."""
-        self.config, self._loop = config, Loop(config)
-        self._inputs = config.env, Runs.of(config)
+    def __init__(self, config: Config, placement: Placement | None = None, stage: int = 0) -> None:
+        """Allocates nothing, and refuses a state that cannot fit. `config` is one stage's."""
+        self.config, self.placement = config, placement or Placement.of(config)
+        self.bridge = None
+        if isinstance(config.env, HostWorld):
+            from .bridge import Bridge
+
+            workers = -(-config.num_workers // self.placement.local_devices)
+            self.bridge = Bridge(config.env, config.num_envs // self.placement.shards, workers)
+        self._loop = Loop(config, stage, self.placement.shards, self.placement.axes, self.bridge)
+        lanes = Lanes.of(config, self.placement.shards)
+        self._inputs = self.placement.put(config.env, COPIED), self.placement.put(lanes, SPLIT)
         self._require_room_for_replay()
-        self._init = jax.jit(self._loop.init).trace(*self._inputs)
-        sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        self.shapes: TrainState = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-            self._init.out_info,
-        )
+        self._init = self._initialiser(self._loop)
+        self.shapes = self._placed(self._init.eval_shape(NOTHING, *self._inputs))
         machine.require_memory(self._needs(self.shapes, self.config.replay.capacity))
 
     def compile(self) -> None:
-        chunk = jax.jit(self._loop.chunk, donate_argnums=0)
+        layouts = (LAYOUT, COPIED, SPLIT, COPIED), (LAYOUT, SPLIT)
+        chunk = jax.jit(self.placement.spread(self._loop.chunk, *layouts), donate_argnums=0)
         self._chunk = chunk.lower(self.shapes, *self._inputs, np.int32(0)).compile()
         needs = self._needs(self.shapes, self.config.replay.capacity)
         analysis = self._chunk.memory_analysis()
         self.working_space: int = analysis.temp_size_in_bytes if analysis else 0
-        needs["working space (algo.batch_size, algo.hidden, num_envs)"] = self.working_space
+        working = self.working_space * self._sharing_memory
+        needs["working space (algo.batch_size, algo.hidden, num_envs)"] = working
         machine.require_memory(needs)
-        self._inputs = jax.device_put(self._inputs)
 
-    def init(self) -> TrainState:
-        return self._init.lower().compile()(*self._inputs)
+    def init(self, given: TrainState = NOTHING) -> TrainState:
+        """Consumes the parts that are `given`, and makes the others."""
+        return self._init(TrainState(*map(self.placement.put, given, LAYOUT)), *self._inputs)
 
     def chunk(self, state: TrainState, iterations: int) -> tuple[TrainState, Any]:
-        """Consumes `state`. Also tells which runs are still finite."""
+        """Consumes `state`. Also tells which lanes are still finite."""
         return self._chunk(state, *self._inputs, np.int32(iterations))
 
     def cleared(self, state: TrainState) -> TrainState:
         """With the running totals back at zero."""
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.shapes.totals)
-        return state._replace(totals=zeros)
+        return state._replace(totals=self.placement.put(zeros, SPLIT))
+
+    def close(self) -> None:
+        if self.bridge is not None:
+            self.bridge.close()
+
+    def _initialiser(self, loop: Loop) -> Any:
+        init = self.placement.spread(loop.init, (LAYOUT, COPIED, SPLIT), LAYOUT)
+        shardings = TrainState(*map(self.placement.sharding, LAYOUT))
+        return jax.jit(init, donate_argnums=0, out_shardings=shardings)
+
+    def _placed(self, shapes: TrainState) -> TrainState:
+        def placed(part: Any, spec: Any) -> Any:
+            sharding = self.placement.sharding(spec)
+            return jax.tree.map(
+                lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), part
+            )
+
+        return TrainState(*map(placed, shapes, LAYOUT))
 
     def _require_room_for_replay(self) -> None:
         """A replay too long to trace is sized from a short one."""
-        if self.config.replay.capacity <= MAX_REPLAY_ROWS:
+        if self.config.replay.capacity // self.placement.shards <= MAX_REPLAY_ROWS:
             return
         short = self.config.replay.replace(capacity=4 * self.config.num_envs)
-        shapes = jax.eval_shape(Loop(self.config.replace(replay=short)).init, *self._inputs)
+        placement = self.placement
+        loop = Loop(
+            self.config.replace(replay=short), 0, placement.shards, placement.axes, self.bridge
+        )
+        shapes = self._initialiser(loop).eval_shape(NOTHING, *self._inputs)
         machine.require_memory(self._needs(shapes, short.capacity))
-        raise InputError(f"replay.capacity must be at most {MAX_REPLAY_ROWS:,}")
+        raise InputError(f"replay.capacity must be at most {MAX_REPLAY_ROWS:,} for each device")
+
+    @property
+    def _sharing_memory(self) -> int:
+        return self.placement.local_devices if jax.default_backend() == "cpu" else 1
 
     def _needs(self, shapes: TrainState, rows: int) -> dict[str, int]:
+        """Bytes in one device's memory."""
+        replay = machine.size_of(shapes.replay) * self.config.replay.capacity // rows
         needs = {
-            "the replay (replay.capacity)": machine.size_of(shapes.replay)
-            * self.config.replay.capacity
-            // rows,
+            "the replay (replay.capacity)": replay,
             "the networks (algo.hidden)": machine.size_of(shapes.learner),
             "the environments (num_envs)": machine.size_of(shapes.collection),
         }
         if jax.default_backend() == "cpu":
             needs["a copy of these while saving"] = sum(needs.values())
-        return needs
+        share = self.placement.mesh.size // self._sharing_memory
+        return {part: size // share for part, size in needs.items()}

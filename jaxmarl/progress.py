@@ -9,6 +9,8 @@ from tqdm import tqdm
 
 from .errors import say
 
+HEADLINES = ("return", "arrived", "speed_error")
+
 
 class Progress:
     def __init__(self, step: int, total: int) -> None:
@@ -26,7 +28,7 @@ class Progress:
         )
 
     def advance(self, step: int) -> None:
-        self.bar.update(step - self.bar.n)
+        self.bar.update(min(step, self.total) - self.bar.n)
 
     def show(self, step: int, lines: list[dict[str, Any]]) -> None:
         """`lines` has the metrics of each run. Their means are shown."""
@@ -50,6 +52,6 @@ def _figures(lines: list[dict[str, Any]], phase: str) -> str:
     shown: dict[str, list[float]] = {}
     for line in lines:
         for key, value in line.items():
-            if key in (f"{phase}/return", f"{phase}/arrived") or key.startswith(f"{phase}/return/"):
+            if key.startswith(f"{phase}/") and key.split("/")[1] in HEADLINES:
                 shown.setdefault(key.replace("/", " "), []).append(value)
     return ", ".join(f"{name} {np.mean(values):.2f}" for name, values in shown.items())

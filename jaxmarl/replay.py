@@ -4,6 +4,8 @@ A row is first written with its observation alone. It becomes a transition once 
 action, the reward and the row of the next observation. So every observation is stored once, an
 episode's true last one included, and n-step windows cannot leave their episode. Links point to
 newer rows, which are overwritten later.
+
+Of a stack of frames only the newest is stored, with a link back to the row of the one before.
 """
 
 from typing import Any, NamedTuple
@@ -42,30 +44,43 @@ class Replay(NamedTuple):
     cursor: jax.Array
     size: jax.Array
     priorities: Priorities | None = None  # zero for rows that are no transition
+    previous: jax.Array | None = (
+        None  # [rows] for stacked frames; an episode's first row names itself
+    )
 
     @classmethod
-    def create(cls, capacity: int, obs: Observation, outcome: Outcome) -> "Replay":
+    def create(cls, capacity: int, obs: Observation, outcome: Outcome, frames: int = 1) -> "Replay":
         """Takes shapes and types from a batch of examples."""
+        obs = obs if frames == 1 else _newest(obs)
         obs, outcome = jax.tree.map(
             lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), (obs, outcome)
         )
         zero = jnp.zeros((), jnp.int32)
-        return cls(
-            obs, outcome, next=jnp.full(capacity, UNLINKED, jnp.int32), cursor=zero, size=zero
-        )
+        unlinked = jnp.full(capacity, UNLINKED, jnp.int32)
+        return cls(obs, outcome, unlinked, zero, zero, previous=None if frames == 1 else unlinked)
 
     def prioritised(self) -> "Replay":
-        """For a replay that has no transitions yet."""
-        return self._replace(priorities=Priorities.create(self.capacity))
+        """All transitions so far start with the same priority."""
+        return self._replace(
+            priorities=Priorities.create((self.next != UNLINKED).astype(jnp.float32))
+        )
 
     @property
     def capacity(self) -> int:
         return len(self.next)
 
-    def append(self, obs: Observation, wanted: jax.Array) -> tuple["Replay", jax.Array]:
-        """Writes the wanted observations and gives their rows. The others get `capacity`."""
+    def append(
+        self, obs: Observation, wanted: jax.Array, previous: Any = UNLINKED
+    ) -> tuple["Replay", jax.Array]:
+        """Writes the wanted observations and gives their rows. The others get `capacity`.
+
+        With stacked frames, `previous` is the row of the frame before, if there is one.
+        """
         rank = jnp.cumsum(wanted, dtype=jnp.int32)
         rows = jnp.where(wanted, (self.cursor + rank - 1) % self.capacity, self.capacity)
+        if self.previous is not None:
+            back = jnp.where(previous == UNLINKED, rows, previous)
+            obs, self = _newest(obs), self._replace(previous=_write(self.previous, rows, back))
         replay = self._replace(
             obs=_write(self.obs, rows, obs),
             next=_write(self.next, rows, UNLINKED),
@@ -100,7 +115,9 @@ class Replay(NamedTuple):
             rows = jnp.where(self.next[rows] == UNLINKED, another, rows)
         return rows, (self.next[rows] != UNLINKED).astype(jnp.float32)
 
-    def batch(self, rows: jax.Array, weight: jax.Array, n_step: int, gamma: float) -> Batch:
+    def batch(
+        self, rows: jax.Array, weight: jax.Array, n_step: int, gamma: float, frames: int = 1
+    ) -> Batch:
         """Windows of `n_step` transitions from `rows`, or fewer where the links end."""
 
         def extend(window: Any, _: None) -> tuple[Any, None]:
@@ -114,8 +131,27 @@ class Replay(NamedTuple):
         first = _read(self.outcome, rows)
         window = rows, jnp.zeros_like(first.reward), jnp.ones_like(first.reward)
         (last, total, discount), _ = jax.lax.scan(extend, window, length=n_step, unroll=5)
-        obs, next_obs = _read(self.obs, rows), _read(self.obs, last)
-        return Batch(obs, first.action, total, discount, next_obs, weight)
+        (obs, intact), (next_obs, _) = self._stack(rows, frames), self._stack(last, frames)
+        return Batch(obs, first.action, total, discount, next_obs, weight * intact)
+
+    def _stack(self, rows: jax.Array, frames: int) -> tuple[Observation, Any]:
+        """Also tells whether all of its frames are still there. The oldest rows have lost some."""
+        if self.previous is None:
+            return _read(self.obs, rows), True
+        chain, intact = [rows], jnp.ones(len(rows), bool)
+        for _ in range(frames - 1):
+            before = self.previous[chain[0]]
+            intact &= (before != UNLINKED) & (self._age(before) >= self._age(chain[0]))
+            chain.insert(0, before)
+        stacks = self.obs.agents[jnp.stack(chain, 1)].swapaxes(1, 2)
+        return _read(self.obs, rows)._replace(agents=stacks), intact
+
+    def _age(self, rows: jax.Array) -> jax.Array:
+        return (self.cursor - 1 - rows) % self.capacity
+
+
+def _newest(obs: Observation) -> Observation:
+    return obs._replace(agents=obs.agents[:, :, -1])
 
 
 def _write(table: Any, rows: jax.Array, values: Any) -> Any:

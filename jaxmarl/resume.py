@@ -6,15 +6,15 @@ from typing import Any
 
 from . import checkpoints, workdir
 from .checkpoints import Checkpoint
-from .config import Config, differences
+from .config import Config
 from .config_files import read_yaml
-from .envs import InputError, registry
-from .policy import spec_from_notes
-from .saved_run import require_code_outside
+from .envs import InputError, World, registry
+from .saved_run import require_code_outside, spec_from_notes
+from .trees import differences
 
 # These say when to look and when to stop. They do not change what is learned.
 _SCHEDULE = {"total_steps", "stop_return", "log_every", "eval_every"}
-_SCHEDULE |= {"checkpoint_every", "keep_checkpoints"}
+_SCHEDULE |= {"checkpoint_every", "keep_checkpoints", "num_workers", "record"}
 # These change what is learned from here on, but fit the saved arrays.
 _RETUNABLE = {"seed", "eval_episodes", "algo.batch_size", "algo.n_step", "algo.warmup_steps"}
 
@@ -23,35 +23,36 @@ _RETUNABLE = {"seed", "eval_episodes", "algo.batch_size", "algo.n_step", "algo.w
 class Start:
     candidates: list[Checkpoint]  # newest first; none for a fresh run
     restoring: bool  # They belong to another run.
+    shards: int | None = None  # as they were saved
 
 
 def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
     own = checkpoints.of_run(folder)
     if own:
         notes = checkpoints.first_intact(own, Checkpoint.notes, quiet=True)
-        _require_same(config, notes["config"], folder)
+        _require_same(config, notes["config"], folder, notes["history"]["stage"])
         # The same command again, after an interruption, resumes. Any other --restore is a mistake.
         if restore is not None and notes["history"]["restored_from"] != str(restore.resolve()):
             raise InputError(
                 f"The workdir {folder} already holds a run that did not start from {restore}. "
                 "Drop --restore to resume it, or choose a new workdir."
             )
-        _require_same_world(config, notes)
-        if notes["source"] != registry.source_digest(type(config.env)):
+        world = type(_require_same_world(config, notes))
+        if notes["source"] != registry.source_digest(world):
             raise InputError(
-                f"The code of {type(config.env).__name__} has changed since {folder} was saved. "
+                f"The code of {world.__name__} has changed since {folder} was saved. "
                 f"Choose a new workdir, and add --restore={folder} to keep its networks and replay."
             )
-        return Start(own, restoring=False)
+        return Start(own, restoring=False, shards=notes["shards"])
     if workdir.holds_run(folder):
-        _require_same(config, _written_config(folder), folder)
+        _require_same(config, _written_config(folder), folder, 0)
     if restore is None:
         return Start([], restoring=False)
 
     found = checkpoints.under(restore)
     notes = checkpoints.first_intact(found, Checkpoint.notes, quiet=True)
     allowed = _SCHEDULE | _RETUNABLE | {f"algo.{rate}" for rate in config.algo.traced}
-    if changes := _changes(notes["config"], config, allowed):
+    if changes := _changes(notes["config"], config, allowed, notes["history"]["stage"]):
         raise InputError(f"The checkpoint {found[0].path} does not fit this config: {changes}")
     _require_same_world(config, notes)
     if found[0].step >= config.total_steps:
@@ -59,7 +60,7 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
             f"The checkpoint {found[0].path} has already reached total_steps "
             f"({config.total_steps:,}). Raise that to train on from it."
         )
-    return Start(found, restoring=True)
+    return Start(found, restoring=True, shards=notes["shards"])
 
 
 def _written_config(folder: Path) -> dict[str, Any]:
@@ -76,21 +77,30 @@ def _written_config(folder: Path) -> dict[str, Any]:
     raise InputError(f"The workdir {folder} is not a run folder, and holds unrelated files")
 
 
-def _require_same(config: Config, saved: dict[str, Any], folder: Path) -> None:
-    if changes := _changes(saved, config, _SCHEDULE):
+def _require_same(config: Config, saved: dict[str, Any], folder: Path, stage: int) -> None:
+    if changes := _changes(saved, config, _SCHEDULE, stage):
         raise InputError(
             f"The workdir {folder} holds a run with another config: {changes}. Choose a new "
             f"workdir, and add --restore={folder} to carry this run on with other rates."
         )
 
 
-def _require_same_world(config: Config, notes: dict[str, Any]) -> None:
-    if spec_from_notes(notes["spec"]) != config.env.learner_spec:
+def _require_same_world(config: Config, notes: dict[str, Any]) -> World:
+    world = config.by_stage[notes["history"]["stage"]].env
+    if spec_from_notes(notes["spec"]) != world.learner_spec:
         raise InputError("The world's agents, observations or actions differ from the saved run's")
-    if notes["fingerprint"] != config.env.fingerprint():
+    if notes["fingerprint"] != world.fingerprint():
         raise InputError("The files in env.scenarios have changed since this run was saved")
+    return world
 
 
-def _changes(saved: dict[str, Any], config: Config, allowed: set[str]) -> str:
-    changed = differences(saved, config.to_tree())
-    return ", ".join(phrase for key, phrase in changed.items() if key not in allowed)
+def _changes(saved: dict[str, Any], config: Config, allowed: set[str], stage: int) -> str:
+    """Stages that have not begun may change freely, and so may the end of the one under way."""
+    if len(config.by_stage) <= stage:
+        return f"stages (it is in stage {stage})"
+    old, new = (
+        tree | {"stages": tree["stages"][: stage + 1]} for tree in (saved, config.to_tree())
+    )
+    allowed = allowed | {f"stages.{stage}.steps", f"stages.{stage}.stop_return"}
+    changed = differences(old, new)
+    return ", ".join(changed[key] for key in changed if not {key, key.split(".")[0]} & allowed)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import algorithms, checkpoints, machine, workdir
+from . import checkpoints, hosts, machine, workdir
 from .config import Config
 from .config_files import load_config
-from .envs import registry
-from .errors import RunError, say, warn
-from .evaluation import Scores, TrainingEvaluator
+from .envs import InputError, SimulatorError
+from .errors import RunError, keep_quiet, say, warn
+from .evaluation import Scores
 from .history import History, Standing
-from .loop import TrainState
-from .policy import Policy, load_policy, spec_to_notes
-from .program import Program
-from .progress import Progress
+from .journal import Journal
+from .placement import Placement
+from .policy import Policy, load_policy
 from .resume import Start, find_start
+from .training import Training
+from .trees import differences
+from .warm_start import WarmStart, into_next_stage
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C and the progress bar may have to wait
 
@@ -48,70 +49,86 @@ def train(
     config: Any,
     workdir: str | os.PathLike[str] | None = None,
     restore: str | os.PathLike[str] | None = None,
+    profile: bool = False,
 ) -> Result:
     """Trains in `workdir`, or resumes the run that it holds. By default that is new, in runs/.
 
     `config` is a bundled name, a path, a mapping or what a `get_config()` returns. With `restore`,
-    a new folder starts from the newest checkpoint under that path.
+    a new folder starts from the newest checkpoint under that path. With `profile`, one chunk is
+    traced into the folder.
     """
     started = time.monotonic()
-    machine.use_compilation_cache()
     config = load_config(config)
+    machine.split_cpu(config.num_runs * (config.shards or 1))
+    machine.use_compilation_cache()
     config.check_fit()
-    program = Program(config)
-    source = None if restore is None else Path(restore).expanduser()
-    if source is not None:
-        checkpoints.under(source)  # A wrong path is refused before any folder is made.
-    folder = _new_folder(config) if workdir is None else Path(workdir).expanduser()
-    return Runner(program, folder, started).run(source)
+    folder, source = (None if one is None else Path(one).expanduser() for one in (workdir, restore))
+    with hosts.in_contact():
+        keep_quiet(not hosts.is_leader())
+        return Runner(config, _agreed_folder(config, folder), started, profile).run(source)
 
 
-def _new_folder(config: Config) -> Path:
-    Path("runs").mkdir(exist_ok=True)
-    prefix = f"{type(config.env).__name__.lower()}-{time.strftime('%Y%m%d-%H%M%S')}-"
-    return Path("runs", Path(tempfile.mkdtemp(prefix=prefix, dir="runs")).name)
+def _agreed_folder(config: Config, folder: Path | None) -> Path:
+    folder = folder or hosts.all_objects(workdir.new_folder(type(config.env).__name__.lower()))[0]
+    trees = hosts.all_objects(config.to_tree() | {"num_workers": 0, "workdir": folder.name})
+    for number, tree in enumerate(trees):
+        if changes := ", ".join(differences(trees[0], tree).values()):
+            raise InputError(f"Process {number} was started differently from the first: {changes}")
+    return folder
 
 
 class Runner:
-    state: TrainState
+    training: Training
     history: History
+    saver: checkpoints.Saver
 
-    def __init__(self, program: Program, folder: Path, started: float) -> None:
-        self.program, self.config, self.folder = program, program.config, folder
-        self.started = started
-        self.notes = {  # Taken once, since files may be edited or moved while the run goes on.
-            "config": self.config.to_tree(),
-            "spec": spec_to_notes(self.config.env.learner_spec),
-            "fingerprint": self.config.env.fingerprint(),
-            "source": registry.source_digest(type(self.config.env)),
-        }
-        self.iteration, self.saved_at = 0, 0
-        self.algorithm = algorithms.build(self.config.algo, self.config.env.learner_spec)
-        self.evaluator = TrainingEvaluator(
-            self.config.env, self.config.eval_episodes, self.algorithm.act
-        )
+    def __init__(self, config: Config, folder: Path, started: float, profile: bool) -> None:
+        self.config, self.folder, self.started, self.profile = config, folder, started, profile
+        self.saved_at, self.stop_asked = 0, False
+        self.cleanup = contextlib.ExitStack()
 
     @property
     def step(self) -> int:
-        return self.iteration * self.config.num_envs
+        return self.history.stage_start + self.training.iteration * self.config.num_envs
+
+    @property
+    def stage_end(self) -> int:
+        steps = self.config.stages[self.history.stage].steps if self.config.stages else None
+        own = self.history.stage_start + steps if steps else self.config.total_steps
+        return min(own, self.config.total_steps)
+
+    @property
+    def stage_over(self) -> bool:
+        return self.step >= self.stage_end or self.history.reached(self.training.config.stop_return)
 
     @property
     def finished(self) -> bool:
-        return self.iteration >= self.config.iterations or self.history.reached(
-            self.config.stop_return
-        )
+        last = self.history.stage == len(self.config.by_stage) - 1
+        return self.step >= self.config.total_steps or (last and self.stage_over)
 
     def run(self, restore: Path | None) -> Result:
-        with workdir.claimed(self.folder):
-            start = find_start(self.config, self.folder, restore)
-            say(f"Training on {machine.describe_devices()}, in {self.folder}")
-            self.program.compile()
-            self._begin(start, restore)
+        with self.cleanup:
+            with hosts.together():
+                if hosts.is_leader():
+                    self.cleanup.enter_context(workdir.claimed(self.folder))
+            with hosts.together():
+                if not (hosts.is_leader() or self.folder.is_dir()):
+                    raise InputError(f"The workdir {self.folder} must be on a shared file system")
+                start = find_start(self.config, self.folder, restore)
+                warm_start = None if start.candidates else WarmStart(self.config.by_stage[0])
+                self.journal = Journal(self.config, self.folder)
+            self.placement = Placement.of(self.config, start.shards)
+            say(f"Training on {self.placement.describe()}, in {self.folder}")
+            if warm_start is None:
+                self._resume(start, restore)
+            else:
+                self._begin(warm_start)
             if self.finished:
                 say("This run has finished. Raise total_steps or stop_return to extend it.")
+                self.journal.catch_up()
             else:
-                with machine.deferred_signals() as signals:
-                    self._train(start, signals)
+                with machine.deferred_signals() as self.signals:
+                    self._train(start)
                     if not self.finished:
                         say(f"Stopped at step {self.step:,}. Resume with --workdir={self.folder}")
         best = self.history.runs[self.history.best_run]
@@ -121,79 +138,137 @@ class Runner:
         say(f"Saved in {self.folder}")
         return Result(self.folder, self.step, best.best_return)
 
-    def _begin(self, start: Start, restore: Path | None) -> None:
-        """Sets the state and the history, afresh or from a checkpoint."""
+    def _enter(self, stage: int) -> None:
+        if hasattr(self, "training"):
+            self.training.close()
+        else:
+            self.cleanup.callback(lambda: hasattr(self, "training") and self.training.close())
+        with hosts.together():
+            self.training = Training(self.config, stage, self.placement)
 
+    def _begin(self, warm_start: WarmStart) -> None:
+        self._enter(0)
+        with hosts.together():
+            given = warm_start.read(self.training.program.shapes)
+        self.training.begin(given)
+        self.training.check_simulators()
+        self.history = History([Standing() for _ in self.config.runs()], self.training.policies())
+
+    def _resume(self, start: Start, restore: Path | None) -> None:
         def read(checkpoint: checkpoints.Checkpoint) -> checkpoints.Checkpoint:
-            self.state = checkpoint.load("state", self.program.shapes)
-            best = checkpoint.load("best", self.algorithm.policy(self.program.shapes.learner))
-            self.history = History.from_notes(checkpoint.notes()["history"], jax.device_get(best))
+            with hosts.together():
+                history = History.from_notes(checkpoint.notes()["history"])
+            if not hasattr(self, "history") or history.stage != self.history.stage:
+                self._enter(history.stage)
+            self.history = history
+            with hosts.together():
+                history.best_policies = self.training.load(checkpoint)
             return checkpoint
 
-        if not start.candidates:
-            self.state = self.program.init()
-            self.iteration = self.saved_at = int(self.state.counters.iteration)
-        else:
-            used = checkpoints.first_intact(start.candidates, read)
-            self.iteration = self.saved_at = int(self.state.counters.iteration)
-            say(f"Resuming from step {self.step:,} of {used.path.parents[1]}")
-            if not start.restoring:
-                for damaged in start.candidates[: start.candidates.index(used)]:
-                    checkpoints.set_aside(damaged)
-                self.started -= self.history.seconds
-                return
-        standings = [Standing() for _ in self.config.runs()]
-        origin = None if restore is None else str(restore.resolve())
-        self.history = History(standings, jax.tree.map(np.array, self._policies()), 0.0, origin)
+        used = checkpoints.first_intact(start.candidates, read)
+        self.saved_at, history = self.step, self.history
+        say(f"Resuming from step {self.step:,} of {used.path.parents[1]}")
+        if start.restoring:
+            history.runs, history.seconds = [Standing() for _ in history.runs], 0.0
+            history.best_policies = self.training.policies()
+            history.restored_from = None if restore is None else str(restore.resolve())
+        elif hosts.is_leader():
+            for damaged in start.candidates[: start.candidates.index(used)]:
+                checkpoints.set_aside(damaged)
+        self.started -= history.seconds
+        if not self.stage_over:
+            self.training.resume()
+            self.training.check_simulators()
 
-    def _train(self, start: Start, signals: list[int]) -> None:
-        config = self.config
-        workdir.prepare(self.folder, config.to_yaml(), None if start.restoring else self.step)
-        if config.warmup_iterations >= config.iterations:
-            warn("total_steps ends within algo.warmup_steps, so nothing will be learned.")
+    def _train(self, start: Start) -> None:
         with contextlib.ExitStack() as stack:
-            saver = checkpoints.Saver(self.folder, config.keep_checkpoints)
-            stack.callback(saver.close)
+            self.journal.open(None if start.restoring else self.step)
+            stack.push(lambda failure, *_: self.journal.close(self.finished, failure is not None))
+            self.saver = checkpoints.Saver(self.folder, self.config.keep_checkpoints)
+            stack.callback(self.saver.close)
             if start.restoring:
-                self._save(saver, rank=None)
-            random_return = self.evaluator.random_return(self._policies())
-            say(f"Returns are means per agent. Random play gets {random_return:.2f}.")
-            progress = Progress(self.step, config.iterations * config.num_envs)
-            stack.callback(progress.close)
-            length = 1
-            while not self.finished and not signals:
-                length = self._advance(length)
-                saver.check()
-                progress.advance(self.step)
-                at_end = self.iteration == config.iterations
-                evaluate, rank = at_end or self._passed(config.eval_every), None
-                if evaluate or self._passed(config.log_every):
-                    rank = self._log(evaluate, progress)
-                if self.finished or self._passed(config.checkpoint_every):
-                    self._save(saver, rank)
-            if self.saved_at != self.iteration:
-                self._save(saver, rank=None)
+                self._save(rank=None)
+            try:
+                while not self.finished and not self.stop_asked:
+                    if self.stage_over:
+                        self._next_stage()
+                    self._train_stage()
+            except SimulatorError as error:
+                self._save_rest()
+                kept = f" The same command resumes from step {self.saved_at:,}."
+                raise SimulatorError(f"{error}{kept * (self.saved_at > 0)}") from error
+            self._save_rest()
+
+    def _next_stage(self) -> None:
+        self._save_rest()
+        old, step, number = self.training, self.step, self.history.stage + 1
+        self.journal.pause()
+        keep = self.config.stages[number].keep_replay
+        given = into_next_stage(old.state, old.config, self.config.by_stage[number], keep)
+        del old.state  # A replay that is not kept makes room for the new one.
+        self._enter(number)
+        self.history.next_stage(step)
+        self.training.begin(given)
+        self.history.best_policies = self.training.policies()
+        self.training.check_simulators()
+
+    def _train_stage(self) -> None:
+        config, training = self.config, self.training
+        if config.stages:
+            say(f"Stage {self.history.stage}, from step {self.step:,}.")
+        if training.config.warmup_iterations >= self._iteration_of(self.stage_end):
+            warn("The steps end within the warm-up (algo.warmup_steps), so nothing is learned.")
+        policies = training.policies()
+        with hosts.together():
+            if hosts.is_leader():
+                random_return = training.evaluator.random_return(policies)
+                say(f"Returns are means per agent. Random play gets {random_return:.2f}.")
+        self.journal.follow(self.step, self.stage_end)
+        length = 1
+        while not self.stage_over and not self.stop_asked:
+            length = self._advance(length)
+            self.saver.check()
+            evaluate, rank = self.step >= self.stage_end or self._passed(config.eval_every), None
+            if evaluate or self._passed(config.log_every):
+                rank = self._log(evaluate)
+            if self.stage_over or self._passed(config.checkpoint_every):
+                self._save(rank)
 
     def _passed(self, interval: int) -> bool:
         """Whether the last iteration reached or crossed a multiple of `interval` steps."""
         return self.step % interval < self.config.num_envs
 
+    def _iteration_of(self, step: int) -> int:
+        return -(-(step - self.history.stage_start) // self.config.num_envs)
+
     def _advance(self, length: int) -> int:
         """Runs `length` iterations, or up to where something is due. Gives the next length."""
-        config = self.config
+        config, training = self.config, self.training
         intervals = config.log_every, config.eval_every, config.checkpoint_every
-        stops = [-(-(self.step // every + 1) * every // config.num_envs) for every in intervals]
-        stops += [config.iterations, config.warmup_iterations, self.iteration + length]
-        iterations = min(stop for stop in stops if stop > self.iteration) - self.iteration
+        due = [self.stage_end, *((self.step // every + 1) * every for every in intervals)]
+        now, warmup = training.iteration, training.config.warmup_iterations
+        stops = [*map(self._iteration_of, due), warmup, now + length]
+        iterations = min(stop for stop in stops if stop > now) - now
 
-        before = time.monotonic()
-        self.state, finite = self.program.chunk(self.state, iterations)
-        self.iteration += iterations
-        self._drop_diverged(np.asarray(finite))
-        if self.iteration == config.warmup_iterations:
-            return 1  # Updates begin, and iterations are about to take much longer.
-        fitting = iterations * CHUNK_SECONDS / (time.monotonic() - before)
-        return max(1, min(int(fitting), 8 * length))
+        with self._traced(now > warmup and (length > 1 or now + length == min(stops[:-2]))):
+            before = time.monotonic()
+            finite = training.advance(iterations)
+            fitting = min(iterations * CHUNK_SECONDS / (time.monotonic() - before), 8 * length)
+        self._drop_diverged(finite)
+        training.check_simulators()
+        self.journal.advance(self.step)
+        votes = hosts.from_each(np.int32([min(fitting, 2**30), len(self.signals)]))
+        self.stop_asked = votes[:, 1].any()
+        # Once updates begin, iterations take much longer.
+        return 1 if training.iteration == warmup else max(1, int(votes[:, 0].min()))
+
+    def _traced(self, learning: bool) -> Any:
+        """With `profile`, the first short chunk that makes updates."""
+        if not (self.profile and learning):
+            return contextlib.nullcontext()
+        self.profile = False
+        say(f"Writing a trace to {self.folder / workdir.PROFILE}")
+        return jax.profiler.trace(self.folder / workdir.PROFILE, create_perfetto_trace=True)
 
     def _drop_diverged(self, finite: Any) -> None:
         for number in self.history.live:
@@ -208,41 +283,39 @@ class Runner:
                     f"Run {number} turned NaN or infinite by step {self.step:,}. The others go on."
                 )
 
-    def _log(self, evaluate: bool, progress: Progress) -> float | None:
+    def _log(self, evaluate: bool) -> float | None:
         """Writes a line for each run. If it evaluates, it gives this step's rank."""
-        totals = jax.device_get(self.state.totals)
-        self.state = self.program.cleared(self.state)
         scores, rank = self._evaluate() if evaluate else ({}, None)
+        totals = self.training.take_totals()
         seconds, lines = round(time.monotonic() - self.started, 3), []
         for number in self.history.live:
             line: dict[str, Any] = {"step": self.step, "seconds": seconds}
             if len(self.history.runs) > 1:
                 line["run"] = number
+            if self.config.stages:
+                line["stage"] = self.history.stage
             for group in totals.values():
                 line |= {f"train/{name}": mean for name, mean in group.means(number).items()}
             lines.append(line | {f"eval/{name}": float(x[number]) for name, x in scores.items()})
-        workdir.append_metrics(self.folder, lines)
-        progress.show(self.step, lines)
+        self.journal.write(self.step, lines)
         return rank
 
     def _evaluate(self) -> tuple[Scores, float | None]:
-        history = self.history
-        evaluation = self.evaluator(self._policies(), history.best_policies)
+        history, policies = self.history, self.training.policies()
+        evaluation = self.training.evaluate(policies, history.best_policies)
         self._drop_diverged(np.isfinite(sum(evaluation.figures.values())))
-        history.record(self.step, self._policies(), evaluation)
+        history.record(self.step, policies, evaluation)
         if evaluation.lead is None:
             return evaluation.figures, float(evaluation.rank[history.live].max())
         is_best = history.runs[history.best_run].best_step == self.step
         return evaluation.figures, self.step if is_best else None
 
-    def _save(self, saver: checkpoints.Saver, rank: float | None) -> None:
-        self.history.seconds, self.saved_at = time.monotonic() - self.started, self.iteration
-        items = {
-            "state": self.state,
-            "policy": self._policies(),
-            "best": self.history.best_policies,
-        }
-        saver.save(self.step, items, self.notes | {"history": self.history.to_notes()}, rank)
+    def _save_rest(self) -> None:
+        if self.saved_at != self.step:
+            self._save(rank=None)
 
-    def _policies(self) -> Any:
-        return self.algorithm.policy(self.state.learner)
+    def _save(self, rank: float | None) -> None:
+        self.history.seconds, self.saved_at = time.monotonic() - self.started, self.step
+        items = self.training.items() | {"best": self.history.best_policies}
+        notes = self.training.notes | {"history": self.history.to_notes()}
+        self.saver.save(self.step, items, notes, rank)

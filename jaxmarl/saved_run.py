@@ -1,18 +1,64 @@
-"""Guards the promise that opening a run folder runs no code from it."""
+"""Reads what a checkpoint says of its run, and keeps the run's folder from running code."""
 
-from collections.abc import Mapping
+import dataclasses
+import inspect
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from .config import section
-from .envs import InputError, registry
+from . import algorithms
+from .algorithms.options import ALGORITHMS
+from .envs import AgentGroup, InputError, Spec, registry
+from .envs.arguments import frozen
+from .envs.user_code import imported, is_library
+from .trees import section
 
 
-def require_code_outside(config: Mapping[str, Any], run: Path) -> None:
-    """Refuses a saved config whose world would be imported from the run folder itself."""
-    name = str(section(config, "env").get("name", ""))
-    if any(source.is_relative_to(run.resolve()) for source in registry.source_of(name)):
-        raise InputError(
-            f"The world of {run} is code inside that folder, which is not run unasked. "
-            f"If you trust it, pass --config.env.name={name}"
-        )
+def spec_to_notes(spec: Spec) -> dict[str, Any]:
+    return dataclasses.asdict(spec)
+
+
+def spec_from_notes(notes: dict[str, Any]) -> Spec:
+    groups = tuple(AgentGroup(**frozen(group)) for group in notes["groups"])
+    return Spec(**notes | {"groups": groups})
+
+
+def saved_algorithm(config: dict[str, Any], spec: Spec) -> Any:
+    options = dict(config["algo"])
+    return algorithms.build(ALGORITHMS[options.pop("name")].from_mapping(options), spec)
+
+
+def require_code_outside(config: Mapping[str, Any], run: Path, named: Collection[str] = ()) -> None:
+    """Refuses a saved world that would run code of the folder's choosing.
+
+    That is code inside the folder, or a library's function called with the folder's arguments.
+    `named` are the keys of `env` that the user has just given, and so vouches for.
+    """
+    stages = config.get("stages")
+    for stage in stages if isinstance(stages, list) else ():
+        if isinstance(stage, Mapping):
+            _require_safe(section(stage, "env"), run, ())
+    _require_safe(section(config, "env"), run, named)
+
+
+def _require_safe(env: dict[str, Any], run: Path, named: Collection[str]) -> None:
+    for key in ("name", "id", "factory"):
+        if key in named or not (path := str(env.get(key) or "")):
+            continue
+        remedy = f"If you trust it, pass --config.env.{key}={path}"
+        source = f"{path}:" if key == "id" and ":" not in path else path  # a PettingZoo module
+        if key == "factory" and ":" not in path:
+            source = ":".join(path.rsplit(".", 1))
+        if any(place.is_relative_to(run.resolve()) for place in registry.source_of(source)):
+            raise InputError(
+                f"The world of {run} is code inside that folder, which is not run unasked. {remedy}"
+            )
+        if key == "factory" and not _makes_simulators(imported(source)):
+            raise InputError(f"{run} names a library's function, not called unasked. {remedy}")
+
+
+def _makes_simulators(factory: Any) -> bool:
+    """An environment's class, or the user's own function."""
+    if isinstance(factory, type):
+        return hasattr(factory, "step") and hasattr(factory, "reset")
+    return inspect.isfunction(factory) and not is_library(factory.__code__.co_filename)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .envs import Environment
+from .envs import World
 
 
 class Totals(NamedTuple):
@@ -19,7 +19,7 @@ class Totals(NamedTuple):
         return cls(sums, jnp.sum(counted, dtype=jnp.float32))
 
     def means(self, run: int) -> dict[str, float]:
-        """On the host, where each array has a leading axis of runs."""
+        """On the host, where each array has a leading axis of runs, and one of shards."""
         count = self.entries[run].sum()
         return {name: float(x[run].sum() / count) for name, x in self.sums.items()} if count else {}
 
@@ -32,7 +32,7 @@ def zeroed(shapes: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
 
-def episode_summary(env: Environment, last_state: Any, returns: jax.Array) -> dict[str, jax.Array]:
+def episode_summary(env: World, last_state: Any, returns: jax.Array) -> dict[str, jax.Array]:
     """The figures of one finished episode, from each agent's return."""
     present, teams = env.present(last_state), env.spec.teams
     summary = {"return": returns.mean(where=present), "return_sum": returns.sum(where=present)}

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import secrets
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,14 @@ import filelock
 from .envs import InputError
 
 CONFIG, METRICS, CHECKPOINTS, LOCK = "config.yaml", "metrics.jsonl", "checkpoints", ".lock"
+PROFILE = "profile"
 _PARTIAL = ".partial"
 _HARMLESS = {LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}
+
+
+def new_folder(label: str) -> Path:
+    """A name in runs/ that no other run has."""
+    return Path("runs", f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
 
 def holds_run(path: Path) -> bool:
@@ -32,6 +40,7 @@ def claimed(path: Path) -> Iterator[None]:
                 f"The workdir {path} is not a run folder, and holds unrelated files "
                 f"({', '.join(names[:3])}{', ...' * (len(names) > 3)}). Choose a new or empty one."
             )
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
     path.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path / LOCK, blocking=False)
     try:
@@ -42,6 +51,11 @@ def claimed(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+        if made and {entry.name for entry in path.iterdir()} <= {LOCK}:  # The run never began.
+            with contextlib.suppress(OSError):
+                (path / LOCK).unlink(missing_ok=True)
+                for folder in made:
+                    folder.rmdir()
 
 
 def _is_leftover(entry: Path) -> bool:
@@ -52,10 +66,7 @@ def _is_leftover(entry: Path) -> bool:
 def prepare(path: Path, config_yaml: str, step: int | None) -> None:
     """Writes the config, and drops the metrics past `step`, which are about to be written again."""
     (path / CHECKPOINTS).mkdir(exist_ok=True)
-    with (path / _PARTIAL).open("w", encoding="utf-8") as file:
-        file.write(config_yaml)
-        _flush(file)
-    (path / _PARTIAL).replace(path / CONFIG)
+    write_whole(path / CONFIG, config_yaml)
 
     (path / METRICS).touch()
     kept = 0
@@ -64,6 +75,14 @@ def prepare(path: Path, config_yaml: str, step: int | None) -> None:
             break
         kept = end
     os.truncate(path / METRICS, kept)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A kill leaves the old text or the new."""
+    with path.with_name(_PARTIAL).open("w", encoding="utf-8") as file:
+        file.write(text)
+        _flush(file)
+    path.with_name(_PARTIAL).replace(path)
 
 
 def append_metrics(path: Path, lines: list[dict[str, Any]]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import jaxmarl
 from jaxmarl import checkpoints, workdir
 from jaxmarl.envs import AgentGroup, Environment, Observation, Spec, StepOutput
+from jaxmarl.placement import Placement
 from jaxmarl.program import Program
 
 ROOT = Path(__file__).parents[1]
@@ -45,7 +46,12 @@ def run_loop(config, iterations):
 def saved_state(folder):
     newest = checkpoints.of_run(folder)[0]
     config = jaxmarl.load_config(newest.notes()["config"])
-    return jax.device_get(newest.load("state", Program(config).shapes))
+    notes = newest.notes()
+    stage = config.by_stage[notes["history"]["stage"]]
+    shapes = Program(stage, Placement.of(config, notes["shards"])).shapes
+    rest = newest.load("loop", shapes._replace(learner=None, replay=None))
+    parts = {name: newest.load(name, getattr(shapes, name)) for name in ("learner", "replay")}
+    return jax.device_get(rest._replace(**parts))
 
 
 def assert_identical(first, second):

@@ -8,7 +8,7 @@ import pytest
 from jaxmarl import envs
 from jaxmarl.algorithms.options import MADDPGOptions
 from jaxmarl.envs.options import option_types
-from jaxmarl.loop import Loop, Runs
+from jaxmarl.loop import Lanes, Loop, TrainState
 from jaxmarl.program import Program
 from jaxmarl.replay import UNLINKED
 
@@ -116,8 +116,8 @@ def test_storing_does_not_copy_the_replay():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_chunk_lowers_for_accelerators_without_callbacks_or_64_bits(platform):
     config = tiny()
-    loop, inputs = Loop(config), (config.env, Runs.of(config))
-    arguments = jax.eval_shape(loop.init, *inputs), *inputs, np.int32(1)
+    loop, inputs = Loop(config), (config.env, Lanes.of(config))
+    arguments = jax.eval_shape(loop.init, TrainState(), *inputs), *inputs, np.int32(1)
     text = jax.jit(loop.chunk).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in text
     assert "callback" not in text
@@ -139,16 +139,17 @@ STATIC_CHANGES = {
     "hard_actions": True,
     "twin_critics": True,
     "actor_every": 2,
+    "ensemble": 2,
 }
 
 
 def traced_chunk(config):
-    loop, inputs = Loop(config), (config.env, Runs.of(config))
-    return jax.make_jaxpr(loop.chunk)(jax.eval_shape(loop.init, *inputs), *inputs, 1)
+    loop, inputs = Loop(config), (config.env, Lanes.of(config))
+    return jax.make_jaxpr(loop.chunk)(jax.eval_shape(loop.init, TrainState(), *inputs), *inputs, 1)
 
 
 def test_every_static_option_changes_the_program():
-    assert {*STATIC_CHANGES, *MADDPGOptions.traced} == set(option_types(MADDPGOptions))
+    assert {*STATIC_CHANGES, *MADDPGOptions.traced, "convolutions"} == set(option_types(MADDPGOptions))
     world = {"name": "simple_adversary"}
     base = str(traced_chunk(tiny(env=world)))
     assert base == str(traced_chunk(tiny(env=world)))
@@ -159,11 +160,11 @@ def test_every_static_option_changes_the_program():
 def test_every_rate_changes_what_is_learned():
     rates = {f"algo__{name}": 0.01 for name in MADDPGOptions.traced} | {"algo__lr_decay_steps": 80}
     config = tiny(**rates)
-    loop, runs = Loop(config), Runs.of(config)
-    advance = jax.jit(lambda runs: loop.chunk(loop.init(config.env, runs), config.env, runs, 30))
+    loop, runs = Loop(config), Lanes.of(config)
+    advance = jax.jit(lambda runs: loop.chunk(loop.init(TrainState(), config.env, runs), config.env, runs, 30))
     base = advance(runs)[0].learner
     for name, value in rates.items():
-        assert differ(base, advance(Runs.of(tiny(**rates | {name: 2 * value})))[0].learner), name
+        assert differ(base, advance(Lanes.of(tiny(**rates | {name: 2 * value})))[0].learner), name
 
 
 def test_the_program_does_not_grow_with_the_number_of_like_agents():
@@ -171,7 +172,7 @@ def test_the_program_does_not_grow_with_the_number_of_like_agents():
     assert many <= 1.02 * few
 
 
-PARTICLE_WORLDS = [name for name in envs.registry.BUNDLED if name != "rail"]
+PARTICLE_WORLDS = [name for name in envs.registry.BUNDLED if ".particle.scenarios" in envs.registry.BUNDLED[name]]
 VARIANTS = [
     {},
     {"algo__share_parameters": True, "algo__good_policy": "ddpg", "env__continuous_actions": True},

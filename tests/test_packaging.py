@@ -29,7 +29,7 @@ def test_every_package_is_listed():
 def test_the_worlds_import_nothing_from_the_trainer():
     program = (
         "import sys; from jaxmarl import envs\n"
-        "for name in envs.registry.BUNDLED: envs.make(name)\n"
+        "for name in envs.registry.BUNDLED: envs.registry.find(name)\n"
         "print([m for m in sys.modules if m.startswith('jaxmarl.') and '.envs' not in m])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True) == "[]\n"

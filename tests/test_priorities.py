@@ -18,7 +18,7 @@ put = jax.jit(lambda tree, rows, values: tree.set(rows, values, rows >= 0))
 def test_draws_match_their_probabilities():
     rows = np.arange(0, 600, 3)
     values = np.random.default_rng(0).uniform(0.2, 3, len(rows)).astype(np.float32)
-    tree = put(Priorities.create(600), rows, values)
+    tree = put(Priorities.create(np.zeros(600, np.float32)), rows, values)
     drawn, priority = jax.device_get(jax.jit(Priorities.draw, static_argnums=2)(tree, KEY, 100_000))
     counts = np.bincount(drawn, minlength=600)[rows]
     assert counts.sum() == 100_000
@@ -34,7 +34,9 @@ def test_thousands_of_shrinking_updates_never_lead_to_an_empty_slot():
         rows, priority = tree.draw(jax.random.fold_in(KEY, step), 64)
         return tree.set(rows, 0.97 * priority + 1e-6, rows >= 0), (rows, priority)
 
-    tree = put(Priorities.create(5000), np.arange(40), np.full(40, 1e4, np.float32))
+    tree = put(
+        Priorities.create(np.zeros(5000, np.float32)), np.arange(40), np.full(40, 1e4, np.float32)
+    )
     tree, (rows, priority) = jax.lax.scan(shrink, tree, jnp.arange(3000))
     assert rows.max() < 40
     assert priority.min() > 0

@@ -149,7 +149,7 @@ def largest_file(folder):
 
 
 def flip_a_byte(checkpoint):
-    file = largest_file(checkpoint / "state")
+    file = largest_file(checkpoint / "replay")
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 1
     file.write_bytes(data)
@@ -157,7 +157,7 @@ def flip_a_byte(checkpoint):
 
 DAMAGE = {
     "flipped byte": flip_a_byte,
-    "emptied file": lambda checkpoint: largest_file(checkpoint / "state").write_bytes(b""),
+    "emptied file": lambda checkpoint: largest_file(checkpoint / "replay").write_bytes(b""),
     "missing item": lambda checkpoint: shutil.rmtree(checkpoint / "best"),
     "broken notes": lambda checkpoint: (checkpoint / "_CHECKPOINT_METADATA").write_text("{"),
 }
@@ -183,7 +183,7 @@ def test_a_damaged_older_checkpoint_does_no_harm(run):
 
 def test_nothing_is_touched_when_every_checkpoint_is_damaged(run):
     for checkpoint in checkpoints.of_run(run):
-        shutil.rmtree(checkpoint.path / "state")
+        shutil.rmtree(checkpoint.path / "replay")
     before = fingerprint(run)
     with pytest.raises(InputError, match="damaged"):
         jaxmarl.train(tiny(), run)
@@ -212,8 +212,8 @@ def test_a_run_that_turns_nan_stops_and_keeps_its_good_checkpoints(tmp_path):
 def test_steps_keep_rising_past_32_bits(tmp_path, monkeypatch):
     init = Program.init
 
-    def late_start(program):
-        state = init(program)
+    def late_start(program, *given):
+        state = init(program, *given)
         return state._replace(counters=state.counters._replace(iteration=np.int32(2**29 - 100)))
 
     monkeypatch.setattr(Program, "init", late_start)

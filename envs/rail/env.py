@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 
 from ..base import AgentGroup, Baseline, DecisionWorld, Observation, Spec, StepOutput
+from ..options import InputError
 from . import dispatch, dynamics, observation, rewards, route_observation
 from .generator import generate
 from .pool import build_pool
 from .reader import find_files, read_scenario
 from .routes import Routes, build_routes
 from .scenario import Scenario
-from .settings import DEFAULT_NUM_MAPS, DEFAULT_RADIUS, RailOptions
+from .settings import DEFAULT_NUM_MAPS, DEFAULT_RADIUS, MAP_OPTIONS, RailOptions
 from .types import DONE, WAITING, Pool, State, Trains, lookup
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Rail(RailOptions, DecisionWorld):
 
     traced: ClassVar[tuple[str, ...]] = ("pool", "routes")
     objective: ClassVar[str] = "arrived"  # A stuck train can have a return of 0.
+    episode_options: ClassVar[frozenset[str]] = MAP_OPTIONS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,6 +77,10 @@ class Rail(RailOptions, DecisionWorld):
         seed = ((self.map_seed or 0) + number * 2**61) % 2**63
         count = max(min(self.map_count, DEFAULT_NUM_MAPS), len(self.recipes()))
         return self.replace(map_seed=seed, num_maps=count)
+
+    def check_trainable(self) -> None:
+        if self.observation == "raw_tree":
+            raise InputError("env.observation cannot be raw_tree in training: it holds infinities")
 
     def fingerprint(self) -> str:
         files = find_files(self.scenarios or ())

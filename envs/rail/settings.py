@@ -87,6 +87,7 @@ _START_GOAL = ("nr_start_goal", "nr_extra", "min_dist")
 _CITIES = ("max_rails_between_cities", "max_rail_pairs_in_city", "grid_mode", "p_level_free")
 _RECIPE = (*_PER_KIND[1:], *_START_GOAL, *_CITIES, "line_length", "speeds", "speed_shares")
 _GENERATOR = ("preset", "num_maps", "map_seed", *_RECIPE)
+MAP_OPTIONS = frozenset({"scenarios", "eval_scenarios", *_GENERATOR})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,17 +4,20 @@ from typing import TYPE_CHECKING
 
 from ..envs import Spec
 from .options import DQNOptions, LearnerOptions, MADDPGOptions
+from .peers import ALONE, Peers
 
 if TYPE_CHECKING:
     from .base import Algorithm
 
 
-def build(options: LearnerOptions, spec: Spec) -> "Algorithm":
+def build(options: LearnerOptions, spec: Spec, peers: Peers = ALONE) -> "Algorithm":
     """The algorithm that these options describe. Their rates may be tracers."""
     from .dqn import DQN  # Flax and Optax take a second to import.
+    from .ensemble import Ensemble
     from .maddpg import MADDPG
 
     if isinstance(options, DQNOptions):
-        return DQN(options, spec)
+        return DQN(options, spec, peers)
     assert isinstance(options, MADDPGOptions)
-    return MADDPG(options, spec)
+    head = MADDPG(options, spec, peers)
+    return head if options.ensemble == 1 else Ensemble(head)

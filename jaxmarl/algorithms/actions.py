@@ -30,6 +30,12 @@ def best_action(logits: jax.Array, heads: tuple[int, ...]) -> jax.Array:
     return jnp.ravel_multi_index(choices[::-1], heads[::-1], mode="clip")
 
 
+def one_hot_heads(action: jax.Array, heads: tuple[int, ...]) -> jax.Array:
+    """The vector of an integer action."""
+    choices = jnp.unravel_index(action, heads[::-1])[::-1]
+    return jnp.concatenate(list(map(jax.nn.one_hot, choices, heads)), -1)
+
+
 def squash(logits: jax.Array) -> jax.Array:
     """A continuous action in [0, 1]."""
     return (jnp.tanh(logits) + 1) / 2

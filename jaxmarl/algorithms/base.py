@@ -40,8 +40,13 @@ class Algorithm(Protocol):
     def act(self, params: Params, obs: Observation) -> jax.Array:
         """Actions without exploration."""
 
-    def explore(self, learner: Any, obs: Observation, key: jax.Array, clock: Clock) -> jax.Array:
-        """Actions for training, which are executed and stored as they are."""
+    def explore(
+        self, learner: Any, obs: Observation, key: jax.Array, clock: Clock, head: Any = None
+    ) -> jax.Array:
+        """Actions for training, which are executed and stored as they are.
+
+        For an ensemble, `head` [batch] is the one that each episode has drawn.
+        """
 
     def update(self, learner: Any, batch: Batch, key: jax.Array, clock: Clock) -> Update: ...
 

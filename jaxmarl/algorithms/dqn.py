@@ -17,6 +17,7 @@ from .base import Clock, Params, Trained, Update, by_group, decayed, joined, wei
 from .mixers import MIXERS
 from .networks import MLP, group_networks, initial_params
 from .options import DQNOptions
+from .peers import ALONE, Peers
 
 
 def dueling(outputs: jax.Array, mask: jax.Array) -> jax.Array:
@@ -53,6 +54,7 @@ class DQN:
 
     options: DQNOptions
     spec: Spec
+    peers: Peers = ALONE
 
     @functools.cached_property
     def networks(self) -> list[MLP]:
@@ -78,7 +80,7 @@ class DQN:
         return greedy(self.q_values(params, obs), self._mask(obs))
 
     def explore(
-        self, learner: Trained, obs: Observation, key: jax.Array, clock: Clock
+        self, learner: Trained, obs: Observation, key: jax.Array, clock: Clock, head: Any = None
     ) -> jax.Array:
         mask = self._mask(obs)
         draws = jax.random.uniform(key, (*mask.shape[:2], 1 + mask.shape[2]))
@@ -99,6 +101,7 @@ class DQN:
         if mixed:
             reward = reward.mean(0, keepdims=True)
             discount, weight = discount.max(0, keepdims=True), weight.max(0, keepdims=True)
+        weight = self.peers.balanced(weight)
         target = reward + discount * next_value
 
         def loss(params: Params) -> tuple[jax.Array, jax.Array]:
@@ -107,7 +110,7 @@ class DQN:
             return td_loss(value - target, weight, options.loss == "huber"), value
 
         (total, value), grads = jax.value_and_grad(loss, has_aux=True)(learner.params)
-        learner = learner.step(grads, options, options.lr, clock)
+        learner = learner.step(self.peers.mean(grads), options, options.lr, clock)
         if options.target_every is None:
             learner = learner.follow(options.tau)
         else:
@@ -132,7 +135,8 @@ class DQN:
         """[batch, agents] -> [agents, batch], or [1, batch] for a team."""
         if self.options.mixer is None:
             return values.T
-        state = obs.agents.reshape(len(values), -1)  # all observations together
+        scale = np.float32(min(group.obs_scale for group in self.spec.groups))
+        state = obs.agents.reshape(len(values), -1) * scale  # all observations together
         team = MIXERS[self.options.mixer].apply(params["mixer"], (values * obs.active).T, state)
         return jnp.asarray(team)[None]
 

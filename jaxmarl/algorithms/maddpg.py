@@ -15,6 +15,7 @@ from .base import Clock, Params, Trained, Update, by_group, joined, weighted_mea
 from .critics import Groups, LocalCritic, critics_for
 from .networks import MLP, group_networks, initial_params
 from .options import MADDPGOptions
+from .peers import ALONE, Peers
 
 GUMBEL_NOISE, GAUSSIAN_NOISE = 1.0, 0.2  # for discrete and for continuous actions
 
@@ -50,6 +51,7 @@ def logit_loss(logits: jax.Array, weight: jax.Array) -> jax.Array:
 class MADDPG:
     options: MADDPGOptions
     spec: Spec
+    peers: Peers = ALONE
 
     @functools.cached_property
     def actors(self) -> list[MLP]:
@@ -66,7 +68,7 @@ class MADDPG:
             twins = 1 + self.options.twin_critics
             return (
                 [actor.init(key, own) for actor, own in zip(self.actors, obs, strict=True)],
-                [[c.network.init(key, c.inputs(obs, acts))] * twins for c in self.critics],
+                [[c.init(key, obs, acts)] * twins for c in self.critics],
             )
 
         return Learner(*map(Trained.create, initial_params(key, build)))
@@ -82,7 +84,7 @@ class MADDPG:
         return joined([actions.best_action(own, group.heads) for own, group in allowed])
 
     def explore(
-        self, learner: Learner, obs: Observation, key: jax.Array, clock: Clock
+        self, learner: Learner, obs: Observation, key: jax.Array, clock: Clock, head: Any = None
     ) -> jax.Array:
         logits = self._logits(learner.actors.params, obs)
         return joined(self._sample(logits, obs, self._draw(key, obs), self._noise))
@@ -93,6 +95,7 @@ class MADDPG:
         stored = by_group(spec, batch.action, "vector_size")
         weight = by_group(spec, batch.weight[:, None] * batch.obs.active)
         weights = [critic.select(weight, "max") for critic in self.critics]
+        weight, weights = self.peers.balanced((weight, weights))
         target_draws, actor_draws = self._draw(key, batch.obs, 2)
         targets = self._targets(learner, batch, target_draws)
 
@@ -104,7 +107,8 @@ class MADDPG:
             learner.critics.params
         )
         critic_lr = options.lr if options.critic_lr is None else options.critic_lr
-        learner = learner._replace(critics=learner.critics.step(grads, options, critic_lr, clock))
+        critics = learner.critics.step(self.peers.mean(grads), options, critic_lr, clock)
+        learner = learner._replace(critics=critics)
 
         def actors_loss(params: Params) -> Any:
             logits = self._logits(params, batch.obs)
@@ -119,7 +123,7 @@ class MADDPG:
 
         def improve(learner: Learner) -> Learner:
             grads = jax.grad(actors_loss)(learner.actors.params)
-            actors = learner.actors.step(grads, options, options.lr, clock)
+            actors = learner.actors.step(self.peers.mean(grads), options, options.lr, clock)
             return Learner(actors.follow(options.tau), learner.critics.follow(options.tau))
 
         due = options.actor_every == 1 or (clock.updates + 1) % options.actor_every == 0

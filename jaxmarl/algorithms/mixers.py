@@ -4,7 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from .networks import MLP, Dense
+from .layers import Dense
+from .networks import MLP
 
 MIXING_WIDTH = 32
 HYPERNETWORK = (64,)

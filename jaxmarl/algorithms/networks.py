@@ -8,27 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..envs import Spec
+from ..envs import AgentGroup, Spec
+from .layers import Dense
 from .options import LearnerOptions
-
-
-class Dense(nn.Module):
-    """[count, batch, inputs], or [batch, inputs] for all copies alike -> [count, batch, width]."""
-
-    copies: int
-    width: int
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        shape = (self.copies, x.shape[-1], self.width)
-        kernel = self.param("kernel", nn.initializers.zeros, shape)
-        bias = self.param("bias", nn.initializers.zeros, (self.copies, 1, self.width))
-        if self.copies == 1:
-            # Agents become rows of one plain matrix product.
-            return (x.reshape(-1, x.shape[-1]) @ kernel[0]).reshape(
-                -1, x.shape[-2], self.width
-            ) + bias
-        return jnp.broadcast_to(x, (self.copies, *x.shape[-2:])) @ kernel + bias
+from .vision import Eye
 
 
 class MLP(nn.Module):
@@ -36,10 +19,12 @@ class MLP(nn.Module):
     hidden: tuple[int, ...]
     outputs: int
     layer_norm: bool = False
+    eye: Eye | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, shift: jax.Array | None = None) -> jax.Array:
         """`shift` is added to the first layer's output."""
+        x = x if self.eye is None else self.eye(x)
         for depth, width in enumerate(self.hidden):
             x = Dense(self.copies, width, name=f"hidden_{depth}")(x)
             if depth == 0 and shift is not None:
@@ -51,8 +36,18 @@ class MLP(nn.Module):
 def group_networks(options: LearnerOptions, spec: Spec, outputs: list[int]) -> list[MLP]:
     """The network that acts for each group."""
     copies = [1 if options.share_parameters else group.count for group in spec.groups]
-    sizes = zip(copies, outputs, strict=True)
-    return [MLP(count, options.hidden, width, options.layer_norm) for count, width in sizes]
+    return [
+        MLP(count, options.hidden, width, options.layer_norm, eye_for(options, spec, group, count))
+        for group, count, width in zip(spec.groups, copies, outputs, strict=True)
+    ]
+
+
+def eye_for(options: LearnerOptions, spec: Spec, group: AgentGroup, copies: int) -> Eye | None:
+    """None where observations go into the dense layers as they are."""
+    layers = options.convolutions_for(group.obs_shape)
+    if not layers and spec.obs_dtype == "float32" and group.obs_scale == 1:
+        return None
+    return Eye(copies, group.obs_shape, group.obs_scale, layers)
 
 
 def initial_params(key: jax.Array, build: Callable[[jax.Array], Any]) -> Any:

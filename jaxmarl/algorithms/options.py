@@ -1,7 +1,7 @@
 """The `algo` section of a config. Light to import, so that a bad config is refused quickly."""
 
 import dataclasses
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from ..envs import Spec
 from ..envs.options import NonNegative, OptionError, Options, Positive, Range, Share
@@ -13,11 +13,41 @@ MAX_LAYERS = 32
 ADVERSARY = "adversary"
 
 
+class Picture(NamedTuple):
+    """An observation, read as [before, height, width, after]. Both ends hold channels."""
+
+    before: int
+    height: int
+    width: int
+    after: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> "Picture":
+        """Of three axes, the shorter end is the channels. Four are stacked colour frames."""
+        if len(shape) == 4:
+            return cls(*shape)
+        return cls(*shape, 1) if shape[0] < shape[2] else cls(1, *shape)
+
+
+class Convolution(NamedTuple):
+    filters: int
+    size: int  # a multiple of the stride
+    stride: int
+
+
+CONVOLUTIONS = {  # by name: the shortest side that they need, and the layers
+    "nature": (36, (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1))),
+    "small": (3, (Convolution(16, 3, 1),)),
+    "flat": (0, ()),
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class LearnerOptions(Options):
     """What all algorithms have. Fields in `traced` are rates: they fix no shape."""
 
     hidden: tuple[Width, ...] = (64, 64)
+    convolutions: Literal["auto", "nature", "small", "flat"] = "auto"
     layer_norm: bool = False
     share_parameters: bool = False
     batch_size: Annotated[int, Range(1, 2**24)] = 256
@@ -25,6 +55,7 @@ class LearnerOptions(Options):
     update_every: Annotated[float, Range(0.01, 1_000_000)] = 100.0
     warmup_steps: Annotated[int, Range(0, MAX_STEPS)] = 5_000
     gamma: Share = 0.95
+    reward_scale: Positive = 1.0
     tau: Annotated[float, Range(0, 1, above=True)] = 0.01
     lr: Positive = 1e-3
     lr_decay_steps: Steps | None = None
@@ -33,8 +64,13 @@ class LearnerOptions(Options):
 
     name: ClassVar[str]
     traced: ClassVar[tuple[str, ...]] = (
-        *("gamma", "tau", "max_grad_norm"),
+        *("gamma", "reward_scale", "tau", "max_grad_norm"),
         *("lr", "lr_decay_steps", "lr_final_share"),
+    )
+    # What two learners must agree on, for the weights of one to fit the other.
+    structural: ClassVar[tuple[str, ...]] = (
+        *("name", "hidden", "convolutions", "layer_norm", "share_parameters"),
+        *("good_policy", "adv_policy", "team_critic", "twin_critics", "dueling", "mixer"),
     )
 
     def __post_init__(self) -> None:
@@ -46,6 +82,30 @@ class LearnerOptions(Options):
 
     def check(self, spec: Spec) -> None:
         """Refuses what cannot apply to this world."""
+        sides = [side for group in spec.groups if (side := _shorter_side(group.obs_shape))]
+        self.refuse_unless(bool(sides), "convolutions", "without image observations")
+        if self.convolutions != "auto" and min(sides) < (
+            least := CONVOLUTIONS[self.convolutions][0]
+        ):
+            raise OptionError(f"convolutions {self.convolutions} need images of {least}x{least}")
+
+    def convolutions_for(self, obs_shape: tuple[int, ...]) -> tuple[Convolution, ...]:
+        side = _shorter_side(obs_shape)
+        fitting = {name: layers for name, (least, layers) in CONVOLUTIONS.items() if side >= least}
+        return (
+            next(iter(fitting.values()))
+            if self.convolutions == "auto"
+            else fitting.get(self.convolutions, ())
+        )
+
+    @property
+    def heads(self) -> int:
+        return 1
+
+
+def _shorter_side(obs_shape: tuple[int, ...]) -> int:
+    """Of an image. Anything else has 0."""
+    return min(Picture.of(obs_shape)[1:3]) if len(obs_shape) in (3, 4) else 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,15 +120,21 @@ class MADDPGOptions(LearnerOptions):
     noise: NonNegative | None = None
     target_noise: NonNegative | None = None
     logit_penalty: NonNegative = 1e-3
+    ensemble: Annotated[int, Range(1, 256)] = 1
 
     name = "maddpg"
     traced = (*LearnerOptions.traced, "critic_lr", "noise", "target_noise", "logit_penalty")
+
+    @property
+    def heads(self) -> int:
+        return self.ensemble
 
     def is_local(self, team: str) -> bool:
         """Whether this team's critics see only their own agent."""
         return (self.adv_policy if team == ADVERSARY else self.good_policy) == "ddpg"
 
     def check(self, spec: Spec) -> None:
+        super().check(spec)
         teams = set(spec.teams)
         self.refuse_unless(ADVERSARY in teams, "adv_policy", "in a world without adversaries")
         self.refuse_unless(teams != {ADVERSARY}, "good_policy", "in a world of adversaries alone")
@@ -96,6 +162,7 @@ class DQNOptions(LearnerOptions):
         self.refuse_unless(self.target_every is None, "tau", "when target_every copies the target")
 
     def check(self, spec: Spec) -> None:
+        super().check(spec)
         if spec.continuous:
             raise OptionError("name cannot be dqn with continuous actions. Use maddpg.")
         if self.mixer is not None and len(spec.teams) > 1:

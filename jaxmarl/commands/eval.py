@@ -8,21 +8,23 @@ import numpy as np
 from ..config import Seed
 from ..envs.options import Range, convert
 from ..errors import RunError
-from ..evaluation import Scores, baseline_player, score
+from ..evaluation import Scores, score
+from ..players import baseline_player
+from .cross_play import print_matrix
 from .output import format_table
-from .playing import set_up
+from .playing import default_episodes, set_up
 
 
 def run_command(
-    folder: str | None = None,
-    episodes: str = "1000",
-    seed: str = "0",
-    json: bool = False,
-    **flags: Any,
+    *folders: str, episodes: str | None = None, seed: str = "0", json: bool = False, **flags: Any
 ) -> None:
-    count = convert(episodes, Annotated[int, Range(1, 10_000_000)], "--episodes")
+    asked = convert(episodes, Annotated[int, Range(1, 10_000_000)] | None, "--episodes")
     number = convert(seed, Seed, "--seed")
-    match = set_up(folder, **flags)
+    if len(folders) > 1:
+        print_matrix(folders, asked, number, json, **flags)
+        return
+    match = set_up(folders[0] if folders else None, **flags)
+    count = asked or default_episodes(match.env)
     players = {match.label: match.player}
     if match.about:
         players |= {name: baseline_player(one) for name, one in match.env.baselines().items()}
@@ -38,6 +40,9 @@ def run_command(
         )
     else:
         origin = "Run {run} at step {step:,}. ".format(**match.about) if match.about else ""
+        for name, guest in match.about.get("teams", {}).items():
+            print("{}: run {run} of {folder}, at step {step:,}.".format(name, **guest))
+            origin = origin if folders else ""
         print(f"{origin}Means of {count:,} episodes, +- standard error. Return is per agent.")
         print(_table(scores))
 

@@ -1,18 +1,26 @@
-"""What `eval` and `render` share: a world and a player, from a run or from a baseline's name."""
+"""What `eval` and `render` share: a world and a player, from runs or from a baseline's name."""
 
-from typing import Any, NamedTuple
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from .. import machine
-from ..config import make_env, section
-from ..config_files import load_tree
-from ..envs import Environment, InputError
+from ..config import make_env
+from ..config_files import load_tree, nested
+from ..envs import Environment, InputError, Spec, World
 from ..envs.checks import check_shapes
 from ..envs.options import convert, suggest
-from ..evaluation import Player, baseline_player, trained_player
+from ..players import Player, baseline_player, mixed_player, trained_player
+from ..trees import section
+
+if TYPE_CHECKING:
+    from ..policy import Policy
 
 
 class Match(NamedTuple):
-    env: Environment
+    env: World
     player: Player
     label: str
     about: dict[str, Any]  # where the policy came from
@@ -25,38 +33,101 @@ def set_up(
     run: str | None = None,
     policy: str | None = None,
     config: str | None = None,
+    team: list[str] | None = None,
 ) -> Match:
-    for key in overrides:
-        if not key.startswith("env."):
-            raise InputError(f"--config.{key} has no effect here. Only --config.env.KEY does.")
-    if policy is not None and (checkpoint or run):
-        raise InputError("--checkpoint and --run have no effect on a baseline --policy")
+    changes = env_changes(overrides)
+    if policy is not None and (checkpoint or run or team):
+        raise InputError("--checkpoint, --run and --team have no effect on a baseline --policy")
     machine.use_compilation_cache()
-    if folder is None:
+    if folder is None and not team:
         if policy is None or not (config or overrides):
             raise InputError(
                 "Give a run folder, or a baseline and a world: --policy=random --config=spread"
             )
         env = make_env(section(load_tree(config or {}, overrides), "env"))
-        check_shapes(env)
-        return _baseline_match(env, policy)
+        if isinstance(env, Environment):
+            check_shapes(env)
+        return _baseline_match(env.unshaped(), policy)
     if config is not None:
         raise InputError("A run has its own config. Change its world with --config.env.KEY=VALUE.")
 
-    from ..policy import load_policy
-
-    trained = load_policy(folder, checkpoint or "best", convert(run, int | None, "--run"))
-    changes = {key.removeprefix("env."): value for key, value in overrides.items()}
-    env = trained.make_env(**changes).held_out(2)  # not those that picked the best policy
-    if changes := {key: value for key, value in changes.items() if key != "name"}:
-        env = env.replace(**changes)  # Choosing held-out maps must not undo what was asked for.
+    guests = [_guest(one, checkpoint) for one in team or ()]
+    trained = guests[0][1] if folder is None else load(folder, checkpoint, run)
+    env = world_of(trained, changes)
     if policy is not None:
         return _baseline_match(env, policy)
-    about = {"step": trained.origin.step, "run": trained.origin.run}
-    return Match(env, trained_player(env, trained.act), "policy", about)
+    player, taken = trained_player(env, trained.act), np.zeros(env.spec.num_agents, int)
+    about: dict[str, Any] = {"step": trained.origin.step, "run": trained.origin.run}
+    for name, guest in guests:
+        guest.require_fit(env)
+        taken += (members := side(env.spec, name))
+        player = mixed_player(player, trained_player(env, guest.act), members)
+        origin = {"folder": str(guest.origin.folder), "step": guest.origin.step}
+        about.setdefault("teams", {})[name] = origin | {"run": guest.origin.run}
+    if taken.max() > 1 or (folder is None and not taken.all()):
+        odd = env.spec.names[(taken > 1).argmax() if taken.max() > 1 else taken.argmin()]
+        raise InputError(f"Exactly one run must play {odd}. Check each --team.")
+    return Match(env, player, "policy", about)
 
 
-def _baseline_match(env: Environment, name: str) -> Match:
+def default_episodes(env: World) -> int:
+    return 1000 if isinstance(env, Environment) else 20
+
+
+def env_changes(overrides: dict[str, str]) -> dict[str, Any]:
+    for key in overrides:
+        if not key.startswith("env."):
+            raise InputError(f"--config.{key} has no effect here. Only --config.env.KEY does.")
+    return nested(overrides).get("env", {})
+
+
+def load(folder: str, checkpoint: str | None, run: str | None = None) -> "Policy":
+    """FOLDER:N is that run of several."""
+    from ..policy import load_policy
+
+    if (numbered := re.fullmatch(r"(.+):(\d+)", folder)) and not Path(folder).exists():
+        if run is not None:
+            raise InputError(f"{folder} names its run already, so drop --run")
+        folder, run = numbered.groups()
+    return load_policy(folder, checkpoint or "best", convert(run, int | None, "--run"))
+
+
+def world_of(policy: "Policy", changes: dict[str, Any]) -> World:
+    return _held_out(policy.make_env(**changes), changes)
+
+
+def _held_out(env: World, changes: dict[str, Any]) -> World:
+    """With other starts than those that picked the best policy, but for what was asked for."""
+    held_out, asked = env.held_out(2), changes.keys() - {"name"}
+    undone = {key: x for key in asked if (x := getattr(env, key)) != getattr(held_out, key)}
+    return held_out.replace(**undone) if undone else held_out
+
+
+def sides(spec: Spec) -> dict[str, list[int]]:
+    """The agents that each name stands for: a team, a kind of agent, or one agent."""
+    named = dict(spec.teams) if len(spec.teams) > 1 else {}
+    if len(spec.groups) > 1:
+        for group, place in zip(spec.groups, spec.slices, strict=True):
+            kind = re.sub(r"_?\d+$", "", group.names[0])
+            named.setdefault(kind, list(range(place.start, place.stop)))
+    return named | {name: [number] for number, name in enumerate(spec.names)}
+
+
+def side(spec: Spec, name: str) -> np.ndarray:
+    """[agents] bool."""
+    if name not in (known := sides(spec)):
+        raise InputError(f"This world has no team or agent {name!r}. {suggest(name, known)}")
+    return np.isin(np.arange(spec.num_agents), known[name])
+
+
+def _guest(flag: str, checkpoint: str | None) -> tuple[str, "Policy"]:
+    name, _, folder = flag.partition("=")
+    if not folder:
+        raise InputError(f"--team must be NAME=RUN, as in --team=adversary=runs/b, not {flag!r}")
+    return name, load(folder, checkpoint)
+
+
+def _baseline_match(env: World, name: str) -> Match:
     baselines, known_as = env.baselines(), name.replace("-", "_")
     if known_as not in baselines:
         raise InputError(f"This world has no baseline {name!r}. {suggest(name, baselines)}")

@@ -3,11 +3,12 @@
 from typing import Annotated, Any
 
 import numpy as np
+from PIL import Image
 
 from ..config import Seed
-from ..envs import InputError
+from ..envs import Environment, InputError
 from ..envs.options import Range, convert
-from ..evaluation import episode_states
+from ..players import episode_states
 from .output import output_path, replacing
 from .playing import set_up
 
@@ -30,14 +31,11 @@ def run_command(
     seconds = convert(delay or 0.1, Annotated[float, Range(0.02, 60)], "--delay (in seconds)")
     number = convert(seed, Seed, "--seed")
     match = set_up(folder, **flags)
-    states = episode_states(match.env, match.player, number)
-    if frame is not None:
-        states = states[: convert(frame, Annotated[int, Range(0, len(states) - 1)], "--frame") + 1]
-    kept = np.unique(np.linspace(0, len(states) - 1, MAX_FRAMES).round().astype(int))
-    try:
-        images = match.env.draw([states[index] for index in kept])
-    except NotImplementedError as error:
-        raise InputError(str(error)) from None
+    last = convert(frame, Annotated[int, Range(0)] | None, "--frame")
+    draw = _draw_states if isinstance(match.env, Environment) else _capture_frames
+    images, steps = draw(match, number, last)
+    if last is not None and last > steps:
+        raise InputError(f"--frame must be at most {steps:,}, where the episode ends")
 
     with replacing(path) as scratch:
         if animated:
@@ -48,3 +46,32 @@ def run_command(
             )
         else:
             images[-1].save(scratch)
+
+
+def _draw_states(match: Any, seed: int, last: int | None) -> tuple[list[Image.Image], int]:
+    """Pictures of the episode up to step `last`, and the step at which they end."""
+    states = episode_states(match.env, match.player, seed)[: None if last is None else last + 1]
+    kept = np.unique(np.linspace(0, len(states) - 1, MAX_FRAMES).round().astype(int))
+    try:
+        return match.env.draw([states[index] for index in kept]), len(states) - 1
+    except NotImplementedError as error:
+        raise InputError(str(error)) from None
+
+
+def _capture_frames(match: Any, seed: int, last: int | None) -> tuple[list[Image.Image], int]:
+    """The length is not known ahead, so every other frame goes whenever there are too many."""
+    from ..host_players import HostEpisodes
+
+    # In a worker, since a graphics library that finds no display may abort its process.
+    host = HostEpisodes(match.env, 1, seed, lambda *_: match.player, workers=1, render=True)
+    frames, stride = [], 1
+    with host.pool:
+        for time, steps in enumerate(host.steps(None, np.zeros(1, np.int32))):
+            ends = time == last or any(step.out.done for step in steps.values())
+            if ends or time % stride == 0:
+                if len(frames) == MAX_FRAMES:
+                    frames, stride = frames[::2], 2 * stride
+                frames.append(Image.fromarray(host.pool.call_all("render")[0]))
+            if ends:
+                break
+    return frames, time

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from .. import hosts
 from ..config_files import load_tree
 from ..saved_run import require_code_outside
 from ..workdir import CONFIG, holds_run
@@ -14,17 +15,19 @@ def run_command(
     config: str | None = None,
     workdir: str | None = None,
     restore: str | None = None,
+    profile: bool = False,
+    **cluster: str,
 ) -> None:
+    hosts.join(**cluster)  # before anything can start JAX on this host alone
     source: Any = config
     if config is None and (folder := _run_to_continue(workdir, restore)):
         source = load_tree(folder / CONFIG, {})
-        if "env.name" not in overrides:
-            require_code_outside(source, folder)
+        require_code_outside(source, folder, [key.removeprefix("env.") for key in overrides])
     resolved = resolve(source, overrides)
 
     from ..runner import train  # After the config, so that its faults are reported at once.
 
-    train(resolved, workdir, restore)
+    train(resolved, workdir, restore, profile)
 
 
 def _run_to_continue(workdir: str | None, restore: str | None) -> Path | None:

@@ -1,0 +1,101 @@
+"""Gives Gymnasium's environments the shape of PettingZoo's parallel API."""
+
+import collections
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from ..options import InputError
+
+AGENT = "agent_0"
+# Where a library that resets within the last step leaves the episode's true last observation.
+LAST_OBSERVATION = ("final_obs", "final_observation", "terminal_observation")
+
+
+def as_parallel(env: Any) -> Any:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return SingleAgent(Unbatched(env))
+    if isinstance(env, gymnasium.Env):
+        return SingleAgent(env)
+    if hasattr(env, "agent_iter"):
+        raise InputError("The environment is turn-based (AEC). Give its parallel_env instead.")
+    if not hasattr(env, "possible_agents"):
+        raise InputError(
+            "A simulator must be a Gymnasium environment, or a PettingZoo parallel environment "
+            f"with possible_agents, not {type(env).__name__}"
+        )
+    return env
+
+
+def last_observation(observation: Any, info: Any) -> Any:
+    """Of an agent that has just finished."""
+    return next((info[key] for key in LAST_OBSERVATION if key in (info or ())), observation)
+
+
+class SingleAgent:
+    possible_agents = (AGENT,)
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.agents, self.render, self.close = env, [AGENT], env.render, env.close
+
+    def observation_space(self, agent: str) -> Any:
+        return self.env.observation_space
+
+    def action_space(self, agent: str) -> Any:
+        return self.env.action_space
+
+    def reset(self, seed: int) -> Any:
+        observation, info = self.env.reset(seed=seed)
+        return {AGENT: observation}, {AGENT: info}
+
+    def step(self, actions: dict[str, Any]) -> Any:
+        return [{AGENT: part} for part in self.env.step(actions[AGENT])]
+
+
+class Unbatched:
+    """A vector environment of one. It is reset by hand, so its own reset mode never acts."""
+
+    def __init__(self, env: Any) -> None:
+        if env.num_envs != 1:
+            env.close()
+            raise InputError(
+                f"The vector environment holds {env.num_envs} copies. Make it with one, and set "
+                "num_envs in the config."
+            )
+        self.env, self.close = env, env.close
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+
+    def reset(self, seed: int) -> Any:
+        return self._only(self.env.reset(seed=seed)[0]), {}
+
+    def step(self, action: Any) -> Any:
+        batch = concatenate(self.action_space, [action], create_empty_array(self.action_space))
+        observations, *parts, infos = self.env.step(batch)
+        last = {key: infos[key][0] for key in LAST_OBSERVATION if key in infos}
+        return self._only(observations), *(part[0] for part in parts), last
+
+    def render(self) -> Any:
+        return (self.env.render() or [None])[0]
+
+    def _only(self, observations: Any) -> Any:
+        return next(iter(iterate(self.env.observation_space, observations)))
+
+
+class FrameStack:
+    """Each agent's latest observations, newest last. A first one stands in for those before it."""
+
+    def __init__(self, frames: int) -> None:
+        self.frames = frames
+        self.recent: collections.deque[np.ndarray] = collections.deque(maxlen=frames)
+
+    def begin(self, rows: np.ndarray) -> np.ndarray:
+        self.recent.extend([rows] * self.frames)
+        return self.add(rows)
+
+    def add(self, rows: np.ndarray) -> np.ndarray:
+        """[agents, ...] -> [agents, frames, ...]. Without stacking, they stay as they are."""
+        self.recent.append(rows)
+        return rows if self.frames == 1 else np.stack(self.recent, 1)

@@ -1,0 +1,92 @@
+"""A spec from a simulator's spaces."""
+
+import dataclasses
+import itertools
+import math
+import re
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ..arguments import frozen
+from ..base import AgentGroup, Spec
+from ..options import InputError
+
+MAX_AGENTS = 1024
+MAX_CHOICES = 65_536  # of a discrete action or observation
+
+
+def spec_of(env: Any) -> Spec:
+    """Neighbours with equal spaces, whose names differ only in a number, form a group."""
+    agents = list(env.possible_agents)
+    if not 1 <= len(agents) <= MAX_AGENTS:
+        raise InputError(f"A simulator must have 1 to {MAX_AGENTS:,} agents, not {len(agents):,}")
+    seen, masked = zip(*(_without_mask(env.observation_space(a)) for a in agents), strict=True)
+    acts = [env.action_space(agent) for agent in agents]
+    continuous = {isinstance(space, spaces.Box) for space in acts}
+    members = [_member(*parts) for parts in zip(map(str, agents), seen, acts, strict=True)]
+    if len(continuous) > 1:
+        raise InputError("The agents' action spaces must be all discrete or all Box")
+    if any(masked) and not all(isinstance(space, spaces.Discrete) for space in acts):
+        raise InputError("An action_mask is supported only with a Discrete action space")
+
+    def kind(member: AgentGroup) -> AgentGroup:
+        return dataclasses.replace(member, names=(re.sub(r"\d+$", "", member.names[0]),))
+
+    groups = tuple(
+        dataclasses.replace(shared, names=tuple(member.names[0] for member in like))
+        for shared, like in itertools.groupby(members, kind)
+    )
+    dtypes = {str(space.dtype) if isinstance(space, spaces.Box) else "bool" for space in seen}
+    small = (
+        dtypes.pop() if dtypes in ({"uint8"}, {"bool"}) else None
+    )  # These are stored as they are.
+    return Spec(groups, continuous.pop(), any(masked), small or "float32")
+
+
+def stacked(spec: Spec, frames: int) -> Spec:
+    if frames == 1:
+        return spec
+    if len({group.obs_shape for group in spec.groups}) > 1:
+        raise InputError("env.frame_stack needs all agents to observe the same shape")
+    groups = [dataclasses.replace(g, obs_shape=(frames, *g.obs_shape)) for g in spec.groups]
+    return dataclasses.replace(spec, groups=tuple(groups), frames=frames)
+
+
+def _without_mask(space: Any) -> tuple[Any, bool]:
+    if isinstance(space, spaces.Dict) and set(space) - {"action_mask"} == {"observation"}:
+        return space["observation"], "action_mask" in space.spaces
+    return space, False
+
+
+def _member(name: str, seen: Any, acts: Any) -> AgentGroup:
+    team = "adversary" if "adversary" in name else "good"
+    return AgentGroup((name,), team, **_observing(name, seen), **_acting(name, acts))
+
+
+def _observing(name: str, space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Discrete) and space.n <= MAX_CHOICES:
+        return {"obs_shape": (int(space.n),), "obs_start": int(space.start)}
+    if not isinstance(space, spaces.Box | spaces.MultiBinary) or 0 in space.shape:
+        raise InputError(
+            f"The observation space of {name} is not supported: {space}. Supported are Box, "
+            f"MultiBinary and Discrete (up to {MAX_CHOICES:,}). For others, wrap the environment "
+            "in a factory, as with gymnasium.wrappers.FlattenObservation."
+        )
+    pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8
+    scale = 1 / max(int(space.high.max()), 1) if pixels else 1.0  # type: ignore[union-attr]
+    return {"obs_shape": tuple(map(int, space.shape)), "obs_scale": scale}
+
+
+def _acting(name: str, space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f":  # type: ignore[union-attr]
+        return {"heads": (space.low.size,), "low": frozen(space.low), "high": frozen(space.high)}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        heads = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        if math.prod(heads) <= MAX_CHOICES:
+            return {"heads": tuple(heads), "low": frozen(space.start) or None}
+    raise InputError(
+        f"The action space of {name} is not supported: {space}. Supported are Discrete and "
+        f"MultiDiscrete (up to {MAX_CHOICES:,} actions in all), and a bounded Box of floats."
+    )

@@ -1,0 +1,103 @@
+"""One stage under way: its compiled program, its state on the devices, and its evaluation."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import algorithms, hosts
+from .checkpoints import Checkpoint
+from .config import Config
+from .envs import SimulatorError, registry
+from .envs.user_code import failure
+from .evaluation import Evaluation, TrainingEvaluator
+from .loop import TrainState
+from .placement import Placement
+from .program import NOTHING, Program
+from .saved_run import spec_to_notes
+
+
+class Training:
+    state: TrainState
+
+    def __init__(self, config: Config, stage: int, placement: Placement) -> None:
+        self.config, self.placement = config.by_stage[stage], placement
+        env = self.config.env
+        self.program = Program(self.config, placement, stage)
+        self.algorithm = algorithms.build(self.config.algo, env.learner_spec)
+        self.evaluator = TrainingEvaluator(
+            env, config.eval_episodes, self.algorithm.act, config.num_workers
+        )
+        self.notes = {  # Taken once, since files may be edited or moved while the run goes on.
+            "config": config.to_tree(),
+            "stage_config": self.config.to_tree(),
+            "spec": spec_to_notes(env.learner_spec),
+            "shards": placement.shards,
+            "fingerprint": env.fingerprint(),
+            "source": registry.source_digest(type(env)),
+        }
+        self.iteration = 0  # since the stage began
+        self.program.compile()
+
+    def begin(self, given: TrainState = NOTHING) -> None:
+        self.state = self.program.init(given)
+        self.iteration = int(self.state.counters.iteration)
+
+    def load(self, checkpoint: Checkpoint) -> Any:
+        """Takes the state from a checkpoint, and gives the best policies."""
+        shapes, runs = self.program.shapes, self.placement.runs
+        rest = checkpoint.load("loop", shapes._replace(learner=None, replay=None))
+        parts = {
+            name: checkpoint.load(name, getattr(shapes, name)) for name in ("learner", "replay")
+        }
+        self.state, self.iteration = rest._replace(**parts), int(rest.counters.iteration)
+        policy = self.algorithm.policy(shapes.learner)
+        return checkpoint.load(
+            "best", jax.tree.map(lambda x: np.empty((runs, *x.shape[1:]), x.dtype), policy)
+        )
+
+    def resume(self) -> None:
+        """A host simulator's state cannot be saved, so its episodes start anew."""
+        if self.program.bridge is not None:
+            self.begin(self.state._replace(collection=None))
+
+    def items(self) -> dict[str, Any]:
+        """What `load` reads back, and the latest policies."""
+        rest = self.state._replace(learner=None, replay=None)
+        parts = {"learner": self.state.learner, "replay": self.state.replay}
+        return parts | {"loop": rest, "policy": self.policies()}
+
+    def advance(self, iterations: int) -> np.ndarray:
+        """Gives [runs] bool: which are still finite. A simulator's failure ends it early."""
+        self.state, finite = self.program.chunk(self.state, iterations)
+        self.iteration = int(self.state.counters.iteration)
+        return hosts.whole(finite).reshape(self.placement.runs, -1).all(1)
+
+    def check_simulators(self) -> None:
+        if (bridge := self.program.bridge) is not None:
+            with hosts.together():
+                if isinstance(bridge.error, SimulatorError):
+                    raise bridge.error
+                if bridge.error is not None:
+                    raise SimulatorError(f"The simulator {failure(bridge.error)}") from bridge.error
+
+    def policies(self) -> Any:
+        """NumPy arrays [runs, ...]. The shards of a run all have the same."""
+        policies = hosts.whole(self.algorithm.policy(self.state.learner))
+        return jax.tree.map(lambda leaf: leaf[: self.placement.runs], policies)
+
+    def take_totals(self) -> dict[str, Any]:
+        """Those since the last call, as [runs, shards]."""
+        totals = hosts.whole(self.state.totals)
+        self.state = self.program.cleared(self.state)
+        return jax.tree.map(lambda leaf: leaf.reshape(self.placement.runs, -1), totals)
+
+    def evaluate(self, policies: Any, best: Any) -> Evaluation:
+        """The leader's result, so that all hosts make the same decisions."""
+        with hosts.together():
+            evaluation = self.evaluator(policies, best) if hosts.is_leader() else None
+        return hosts.all_objects(evaluation)[0]
+
+    def close(self) -> None:
+        self.program.close()
+        self.evaluator.referee.close()

@@ -1,0 +1,52 @@
+"""A config as nested plain values: its sections, changes to them, and what differs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .algorithms.options import ALGORITHMS
+from .envs import registry
+from .envs.options import OptionError, Options, option_types
+
+DEFAULT_WORLD = "simple_spread"
+
+
+def section(tree: Mapping[str, Any], name: str) -> dict[str, Any]:
+    value = {} if tree.get(name) is None else tree[name]
+    if not isinstance(value, Mapping):
+        hint = f"{name}.name" if name in ("env", "algo") else f"{name}.KEY"
+        raise OptionError(f"{name} is a section, so it cannot be {value!r}. Set {hint} instead.")
+    return dict(value)
+
+
+def reconciled(name: str, inherited: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The `env` or `algo` section with changes. Keys that they make meaningless are dropped."""
+    if name == "algo":
+        options = ALGORITHMS.get(str(changes.get("name")).lower())
+        return _known_to(options, inherited) | changes
+    world = registry.find((inherited | changes).get("name", DEFAULT_WORLD))
+    return world.merged(_known_to(world if "name" in changes else None, inherited), changes)
+
+
+def _known_to(options: type[Options] | None, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: values[key] for key in values if options is None or key in option_types(options)}
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted key. A list of sections, as `stages` is, has their numbers as keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, list) and all(isinstance(item, Mapping) for item in value):
+            value = dict(enumerate(value)) if value or key == "stages" else value
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
+    """The dotted keys whose values differ, each with a phrase that says how."""
+    before, after = flatten(old), flatten(new)
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    for name in ("env", "algo"):  # Another world or algorithm has other options too.
+        if f"{name}.name" in changed:
+            changed = [key for key in changed if key == f"{name}.name" or key.split(".")[0] != name]
+    return {key: f"{key} (was {before.get(key)}, now {after.get(key)})" for key in changed}
