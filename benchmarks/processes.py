@@ -1,4 +1,4 @@
-"""Runs the trainer as a user does, and measures the whole process."""
+"""Runs a program as a user does, and measures the whole process."""
 
 import os
 import subprocess
@@ -7,20 +7,26 @@ import tempfile
 import time
 from pathlib import Path
 
-TRAIN = Path(__file__).resolve().parents[1] / "train.py"
+ROOT = Path(__file__).resolve().parents[1]
 
 
-def timed_training(workdir: Path, *flags: str, cache: str | None = None) -> tuple[float, float]:
-    """Seconds from start to exit, and peak memory in MB. By default nothing is compiled yet."""
+def measured(words: list[str], cache: str | None = None) -> tuple[str, float, float]:
+    """Its output, seconds from start to exit, and peak MB. By default nothing is compiled yet."""
     with tempfile.TemporaryDirectory() as empty:
         environment = os.environ | {"XDG_CACHE_HOME": cache or empty}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-        words = [sys.executable, str(TRAIN), f"--workdir={workdir}", *flags]
         started = time.monotonic()
-        process = subprocess.Popen(words, env=environment, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - started
-    process.returncode = os.waitstatus_to_exitcode(status)
+        with subprocess.Popen(words, cwd=ROOT, env=environment, stdout=subprocess.PIPE) as process:
+            out = process.stdout.read().decode()
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.monotonic() - started
+            process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
-        raise SystemExit(f"Training failed: {' '.join(words)}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+        raise SystemExit(f"This failed: {' '.join(words)}")
+    return out, seconds, usage.ru_maxrss * 1024 / 1e6
+
+
+def timed_training(workdir: Path, *flags: str, cache: str | None = None) -> tuple[float, float]:
+    return measured([sys.executable, "train.py", f"--workdir={workdir.resolve()}", *flags], cache)[
+        1:
+    ]

@@ -1,95 +1,115 @@
-"""Steps per second of the compiled loop, once updates have begun.
+"""Where a run's time goes. Needs no peers.
 
-python -m benchmarks.training_speed classic --agilerl PYTHON_WITH_AGILERL
-python -m benchmarks.training_speed agents 3 6 12 30
+python -m benchmarks.training_speed [start] [overhead] [seeds] [growth] [agents]
 """
 
 import argparse
+import json
+import os
 import statistics
-import subprocess
 import sys
-import time
+import tempfile
 from pathlib import Path
 
-import jax
-import numpy as np
-import psutil
+from .processes import measured, timed_training
 
-import jaxmarl
-from jaxmarl import machine
-from jaxmarl.program import Program
-
-ROUND_FLOP = 394e6  # the matrix products in one round of the classic recipe
-
-
-class Timer:
-    def __init__(self, name: str, overrides: dict[str, object]) -> None:
-        self.config = jaxmarl.load_config(name, overrides)
-        started = time.perf_counter()
-        self.program = Program(self.config)
-        self.program.compile()
-        self.state = self.program.init()
-        self.compile_seconds = time.perf_counter() - started
-        self.steps_per_second(self.config.algo.warmup_steps + 1000)
-
-    def steps_per_second(self, steps: int) -> float:
-        iterations, started = steps // self.config.num_envs, time.perf_counter()
-        self.state, finite = self.program.chunk(self.state, iterations)
-        assert finite.all()
-        return iterations * self.config.num_envs / (time.perf_counter() - started)
+GOAL = -9.7
+LOOP = """
+import json, sys
+from benchmarks.ours import Timer, machine
+overrides, steps, lead_in = json.loads(sys.argv[1])
+machine.use_compilation_cache()
+timer = Timer("spread", overrides)
+if lead_in:
+    timer.rate(lead_in)
+print(json.dumps([timer.rate(steps), timer.compile_seconds, machine.size_of(timer.state.replay)]))
+"""
 
 
-def matmul_rate() -> float:
-    matrix, product, seconds = jax.numpy.ones((1024, 1024)), jax.jit(jax.numpy.matmul), []
-    for _ in range(8):
-        started = time.perf_counter()
-        product(matrix, matrix).block_until_ready()
-        seconds.append(time.perf_counter() - started)
-    return 2 * 1024**3 / min(seconds)
+def loop(overrides: dict, steps: int, lead_in: int = 0, cache: str | None = None) -> dict:
+    """The compiled loop alone, in a process of its own."""
+    words = [sys.executable, "-c", LOOP, json.dumps([overrides, steps, lead_in])]
+    out, seconds, peak = measured(words, cache)
+    rate, compiling, replay = json.loads(out)
+    return {
+        "steps/s": rate,
+        "compile s": compiling,
+        "process s": seconds,
+        "peak MB": peak,
+        "replay MB": replay / 1e6,
+    }
 
 
-def spread_of(rates: list[float]) -> str:
-    return f"{statistics.median(rates):,.0f} steps/s ({min(rates):,.0f} to {max(rates):,.0f})"
+def report(title: str, figures: dict[str, float]) -> None:
+    print(f"{title:30}", "; ".join(f"{key} {x:,.1f}" for key, x in figures.items()), flush=True)
 
 
-def classic(peer_python: str, repeats: int) -> None:
-    timer, ours, theirs = Timer("spread_classic", {}), [], []
-    peer = [peer_python, str(Path(__file__).with_name("agilerl_maddpg.py")), "25"]
-    for _ in range(repeats):  # In turn, so that drift in the machine's speed hits both.
-        ours.append(timer.steps_per_second(40_000))
-        theirs.append(float(subprocess.check_output(peer, text=True).split()[-1]))
-    share = np.median(ours) / timer.config.algo.update_every * ROUND_FLOP / matmul_rate()
-    print(f"jaxmarl: {spread_of(ours)}, after {timer.compile_seconds:.0f} s of compiling")
-    print(f"AgileRL: {spread_of(theirs)}")
-    print(f"Ratio {np.median(ours) / np.median(theirs):.1f}; {share:.0%} of the matmul rate")
+def start(scratch: Path) -> None:
+    """Seconds from the start of the process to its exit, which follows the goal and a save."""
+    flags = "--config=spread", f"--config.stop_return={GOAL}"
+    timed_training(scratch / "warming", *flags, "--config.seed=100", cache=str(scratch))
+    for name, cache in (("empty", None), ("warm", str(scratch))):
+        seconds, steps = [], []
+        for seed in range(5):
+            run = scratch / f"{name}-{seed}"
+            seconds.append(timed_training(run, *flags, f"--config.seed={seed}", cache=cache)[0])
+            last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+            assert last["eval/return"] >= GOAL
+            steps.append(last["step"])
+        each = ", ".join(f"{one:.1f}" for one in seconds)
+        print(
+            f"To {GOAL}, {name} cache: {statistics.median(seconds):.1f} s ({each}), steps {steps}"
+        )
+    for words in (["--help"], ["--config=spread", "--config.algo.gama=1"]):
+        refusing = ["sh", "-c", '"$@" 2>&1 || true', "-", sys.executable, "train.py", *words]
+        print(f"train.py {' '.join(words)}: {measured(refusing)[1]:.2f} s")
 
 
-def agents(counts: list[int], repeats: int) -> None:
-    if len(counts) > 1:  # A process for each, so that memory and compile time are its own.
-        for count in counts:
-            words = ["-m", __spec__.name, "agents", str(count), f"--repeats={repeats}"]
-            subprocess.run([sys.executable, *words], check=True)
-        return
-    timer = Timer("spread", {"env.N": counts[0]})
-    rates = [timer.steps_per_second(200_000 // counts[0] // 2) for _ in range(repeats)]
-    replay, process = machine.size_of(timer.state.replay), psutil.Process().memory_info().rss
-    print(
-        f"{counts[0]} agents: {spread_of(rates)}, compiled in {timer.compile_seconds:.1f} s, "
-        f"{machine.readable(process)} of which the replay is {machine.readable(replay)}"
-    )
+def overhead(scratch: Path) -> None:
+    """A default run beside the same steps of the loop alone, with nothing else even imported."""
+    for repeat in range(4):  # The first finds its caches empty.
+        whole = timed_training(scratch / str(repeat), "--config=spread", cache=str(scratch / "a"))[
+            0
+        ]
+        bare = loop({}, 1_500_000 - 5184, cache=str(scratch / "b"))["process s"]
+        figures = {"run s": whole, "loop alone s": bare, "the rest %": 100 * (1 - bare / whole)}
+        report("warm cache" if repeat else "empty cache", figures)
+
+
+def seeds(scratch: Path) -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    for count, used in ((1, 1), (1, 2), (8, 1), (8, 2), (16, 2), (32, 2)):
+        os.sched_setaffinity(0, cores[:used])
+        report(f"{count} seeds on {used} cores", loop({"num_seeds": count}, 400_000 // count))
+    os.sched_setaffinity(0, cores)
+
+
+def growth(scratch: Path) -> None:
+    """Each with a full replay, and on one device, since two cores would share only a small one."""
+    cases = {
+        "usual": ({}, 100_000),
+        "10 x replay": ({"replay.capacity": 1_000_000}, 1_000_000),
+        "10 x environments": ({"num_envs": 640}, 100_000),
+        "10 x run length": ({}, 15_000_000),
+    }
+    for title, (overrides, lead_in) in cases.items():
+        report(title, loop(overrides | {"shards": 1}, 300_000, lead_in))
+
+
+def agents(scratch: Path) -> None:
+    for count in (3, 6, 12, 30):
+        report(f"{count} agents", loop({"env.N": count}, 300_000 // count))
 
 
 def main() -> None:
+    parts = {one.__name__: one for one in (start, overhead, seeds, growth, agents)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["classic", "agents"])
-    parser.add_argument("counts", type=int, nargs="*", default=[3, 6, 12, 30])
-    parser.add_argument("--agilerl", default=sys.executable)
-    parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args()
-    if args.what == "classic":
-        classic(args.agilerl, args.repeats)
-    else:
-        agents(args.counts, args.repeats)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    for name in parser.parse_args().parts:
+        if name not in parts:
+            parser.error(f"there is no part {name}")
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))
 
 
 if __name__ == "__main__":

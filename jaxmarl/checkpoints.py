@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +24,9 @@ PIECE_BYTES = 2**22
 _MARKER = "_CHECKPOINT_METADATA"
 
 T = TypeVar("T")
+
+# Orbax warns of this at each save, although it is what we ask for.
+logging.getLogger("absl").addFilter(lambda entry: "merge of OCDBT" not in str(entry.msg))
 
 
 class Damaged(InputError):
@@ -162,7 +166,7 @@ class Saver:
     def save(
         self, step: int, items: dict[str, Any], notes: dict[str, Any], rank: float | None
     ) -> None:
-        arrays = {item: _named(tree) for item, tree in items.items()}
+        arrays = {item: jax.tree.map(_one_copy, _named(tree)) for item, tree in items.items()}
         checksums = {
             item: _of_all_hosts(_checksums(named), named) for item, named in arrays.items()
         }
@@ -217,6 +221,14 @@ def _named(tree: Any) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
 
 
+def _one_copy(array: Any) -> Any:
+    """Orbax would take a second to share out the writing of an array among its copies."""
+    copied = (
+        isinstance(array, jax.Array) and array.is_fully_addressable and array.is_fully_replicated
+    )
+    return array.addressable_data(0) if copied else array
+
+
 def _checksums(arrays: dict[str, Any]) -> dict[int, int]:
     """For each entry of the leading axis that this host holds, wherever it lies.
 
@@ -226,10 +238,10 @@ def _checksums(arrays: dict[str, Any]) -> dict[int, int]:
     sums: dict[int, int] = {}
     for _, array in sorted(arrays.items()):
         if isinstance(array, jax.Array) and array.ndim:
-            blocks = [(part.index[0].start or 0, part.data) for part in array.addressable_shards]
+            blocks = {part.index[0].start or 0: part.data for part in array.addressable_shards}
         else:
-            blocks = [(0, array)] * min(array.ndim, 1)
-        for first, block in blocks:
+            blocks = {0: array} if array.ndim else {}
+        for first, block in blocks.items():
             for lane, values in enumerate(np.asarray(block), first):
                 before = sums.get(lane, zlib.crc32(scalars))
                 sums[lane] = zlib.crc32(np.ascontiguousarray(values).data, before)

@@ -46,6 +46,7 @@ def load_tree(source: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"{origin} must give keys with values, not {type(source).__name__}")
     tree = _Copier(origin).copy(source)
     inherited = {name: _Copier(origin).copy(section(tree, name)) for name in ("env", "algo")}
+    overrides = {key: _Copier(key).copy(value) for key, value in overrides.items()}
     for key, value in overrides.items():
         _put(tree, key, value)
     for name, before in inherited.items():

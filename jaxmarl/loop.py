@@ -19,13 +19,13 @@ import numpy as np
 from . import algorithms
 from .algorithms.base import Algorithm, Clock, decayed
 from .algorithms.options import LearnerOptions
-from .algorithms.peers import Peers
 from .collect import LANES, Explore, StepCollector
 from .config import Config
 from .decisions import DecisionCollector
 from .envs import World
 from .envs.base import DecisionWorld
 from .keys import root_key
+from .placement import Placement
 from .totals import Totals, added, zeroed
 
 if TYPE_CHECKING:
@@ -79,16 +79,14 @@ class Loop:
     """One device's part. The world is an argument, so that its tables are not compiled in."""
 
     def __init__(
-        self,
-        config: Config,
-        stage: int = 0,
-        shards: int = 1,
-        device_axes: tuple[str, ...] = (),
-        bridge: "Bridge | None" = None,
+        self, config: Config, placement: Placement, stage: int = 0, bridge: "Bridge | None" = None
     ) -> None:
-        self.config, self.stage, self.shards = config, stage, shards
-        self.device_axes, self.bridge = device_axes, bridge
-        self._peers = Peers((LANES, *device_axes) if shards > 1 else ())
+        self.config, self.stage, self.bridge = config, stage, bridge
+        self.shards, self.device_axes, self._peers = (
+            placement.shards,
+            placement.axes,
+            placement.peers,
+        )
         # Jitted only so that `init`, which needs their shapes, and `chunk` share one trace.
         self._phases: list[Phase] = [
             jax.jit(jax.vmap(phase, (STATE_AXES, None, 0), (STATE_AXES, 0), LANES))
@@ -177,6 +175,10 @@ class Loop:
         beta = decayed(settings.beta, 1.0, settings.beta_steps, clock)
         rows, weight = replay.draw(
             draw_key, options.heads * options.batch_size // self.shards, beta
+        )
+        rows, weight = (
+            self._peers.part(one.reshape(options.heads, -1), axis=1).ravel()
+            for one in (rows, weight)
         )
         batch = replay.batch(rows, weight, options.n_step, options.gamma, env.learner_spec.frames)
         batch = batch._replace(reward=batch.reward * options.reward_scale)

@@ -20,10 +20,7 @@ _split_cpu = False  # whether this process's CPU devices are our doing
 
 
 def split_cpu(devices: int) -> None:
-    """Makes each core a device, up to `devices`, unless JAX has started or been told a number.
-
-    XLA keeps two cores far busier with a run on each than with the small operations of one.
-    """
+    """Makes each core a device, up to `devices`, unless JAX has started or been told a number."""
     global _split_cpu
     told = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -33,9 +30,8 @@ def split_cpu(devices: int) -> None:
             _split_cpu = True
 
 
-def devices_for_one_run() -> int:
-    """On this host. A result should not depend on the number of cores, so those count once."""
-    return 1 if _split_cpu and jax.default_backend() == "cpu" else jax.local_device_count()
+def has_split_cpu() -> bool:
+    return _split_cpu and jax.default_backend() == "cpu"
 
 
 def describe_device() -> str:

@@ -10,32 +10,66 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from . import machine
+from .algorithms.peers import Peers
+from .collect import LANES
 from .config import Config
-from .envs import InputError
+from .envs import Environment, InputError
+from .envs.base import DecisionWorld
 
 DEVICES = "devices"
-SPLIT, COPIED = PartitionSpec(DEVICES), PartitionSpec()  # along the leading axis; on every device
+COPIED = PartitionSpec()  # whole on every device
+MIRRORS, LEAST_MIRRORED_ROWS, MOST_MIRRORED_VALUES = 2, 128, 2**26
+
+
+def cpu_devices_wanted(config: Config) -> int:
+    """XLA keeps cores far busier with a device on each than with the small operations of one."""
+    lanes = config.num_runs * (config.shards or 1)
+    return MIRRORS if lanes == 1 and _gains_from_mirrors(config) else lanes
+
+
+def _gains_from_mirrors(config: Config) -> bool:
+    """Mirrors repeat the collecting and the replay, and halve the work of each update."""
+
+    def suits(stage: Config) -> bool:
+        env, batch = stage.env, stage.algo.batch_size
+        if not isinstance(env, Environment) or isinstance(env, DecisionWorld):
+            return False
+        observed = env.spec.num_agents * math.prod(env.spec.obs_shape) * stage.replay.capacity
+        even = batch % MIRRORS == 0 and batch >= MIRRORS * LEAST_MIRRORED_ROWS
+        return even and observed <= MOST_MIRRORED_VALUES and not stage.replay.prioritised
+
+    return config.shards is None and all(map(suits, config.by_stage))
 
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """Lanes do not depend on it, so a saved run goes on with any number of devices."""
+    """Lanes do not depend on it, so a saved run goes on with any number of devices.
+
+    Mirrors are two cores of a CPU that hold the same lone run and share out each batch. But for
+    rounding, the result is that of one core.
+    """
 
     mesh: Mesh
     runs: int
     shards: int
+    mirrors: int = 1
 
     @classmethod
     def of(cls, config: Config, saved_shards: int | None = None) -> "Placement":
         """Takes as many devices from each host as the sizes divide by."""
         processes, runs = jax.process_count(), config.num_runs
+        alone = runs == 1 and (saved_shards or 1) == 1 and processes == 1
+        if alone and machine.has_split_cpu() and _gains_from_mirrors(config):
+            return cls(Mesh(np.array(jax.devices()[:MIRRORS]), (DEVICES,)), 1, 1, MIRRORS)
         sizes = [config.num_envs, *(stage.algo.batch_size for stage in config.by_stage)]
         shards = saved_shards or config.shards or 1
         if math.gcd(*sizes) % shards:
             raise InputError(f"The run has {shards} shards, which must divide algo.batch_size")
         if runs == 1 and not (saved_shards or config.shards):
             what, count = "num_envs and algo.batch_size", math.gcd(*sizes)
-            each = _most_that_divides(count, processes, machine.devices_for_one_run())
+            # A result should not depend on the number of cores, so those count as one device.
+            offered = 1 if machine.has_split_cpu() else jax.local_device_count()
+            each = _most_that_divides(count, processes, offered)
             shards = each * processes
         else:
             what, count = f"the number of {'runs' if runs > 1 else 'shards'}", runs * shards
@@ -53,8 +87,21 @@ class Placement:
     def axes(self) -> tuple[str, ...]:
         return (DEVICES,) * (self.mesh.size > 1)
 
+    @property
+    def split(self) -> PartitionSpec:
+        """For arrays whose leading axis is the lanes."""
+        return PartitionSpec(DEVICES) if self.mirrors == 1 else COPIED
+
+    @property
+    def peers(self) -> Peers:
+        if self.mirrors > 1:
+            return Peers(self.axes, self.mirrors)
+        return Peers((LANES, *self.axes) if self.shards > 1 else ())
+
     def describe(self) -> str:
         words = machine.describe_device()
+        if self.mirrors > 1:
+            return f"{words}, on {self.mirrors} cores"
         if self.mesh.size > 1:
             words += f", {self.mesh.size} of {jax.device_count()} devices"
         if jax.process_count() > 1:
@@ -71,8 +118,6 @@ class Placement:
         )
 
     def sharding(self, spec: PartitionSpec) -> jax.sharding.Sharding:
-        if self.mesh.size == 1:
-            return jax.sharding.SingleDeviceSharding(self.mesh.devices[0])
         return NamedSharding(self.mesh, spec)
 
     def put(self, tree: Any, spec: PartitionSpec) -> Any:

@@ -27,7 +27,7 @@ class Policy:
 
     def __init__(self, config: dict[str, Any], spec: Spec, params: Any, origin: "Origin") -> None:
         self.config, self.spec, self.params, self.origin = config, spec, params, origin
-        self.actor = Actor(params, saved_algorithm(config, spec))
+        self.actor = Actor(jax.device_put(params), saved_algorithm(config, spec))
         self._compiled_act, self._translator = jax.jit(self.act), Translator(spec)
 
     def act(self, obs: Observation) -> jax.Array:
@@ -42,7 +42,7 @@ class Policy:
 
     def _act_flat(self, obs: Observation) -> jax.Array:
         leading = obs.active.shape[:-1]
-        batch = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), obs)
+        batch = jax.tree.map(lambda leaf: jnp.reshape(leaf, (-1, *leaf.shape[len(leading) :])), obs)
         actions = self.actor(batch)
         return actions.reshape(*leading, *actions.shape[1:])
 

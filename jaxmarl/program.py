@@ -10,33 +10,36 @@ from .config import Config
 from .envs import InputError
 from .envs.host import HostWorld
 from .loop import Lanes, Loop, TrainState
-from .placement import COPIED, SPLIT, Placement
+from .placement import COPIED, Placement
 
 MAX_REPLAY_ROWS = 2**30  # Rows are numbered with 32 bits.
 NOTHING = TrainState()
-LAYOUT = TrainState(COPIED, SPLIT, SPLIT, SPLIT, SPLIT)
 
 
 class Program:
     def __init__(self, config: Config, placement: Placement | None = None, stage: int = 0) -> None:
         """Allocates nothing, and refuses a state that cannot fit. `config` is one stage's."""
         self.config, self.placement = config, placement or Placement.of(config)
-        self.bridge = None
+        self._layout, self.bridge = TrainState(COPIED, *[self.placement.split] * 4), None
         if isinstance(config.env, HostWorld):
             from .bridge import Bridge
 
             workers = -(-config.num_workers // self.placement.local_devices)
             self.bridge = Bridge(config.env, config.num_envs // self.placement.shards, workers)
-        self._loop = Loop(config, stage, self.placement.shards, self.placement.axes, self.bridge)
+        self._loop = Loop(config, self.placement, stage, self.bridge)
         lanes = Lanes.of(config, self.placement.shards)
-        self._inputs = self.placement.put(config.env, COPIED), self.placement.put(lanes, SPLIT)
+        self._inputs = (
+            self.placement.put(config.env, COPIED),
+            self.placement.put(lanes, self.placement.split),
+        )
         self._require_room_for_replay()
         self._init = self._initialiser(self._loop)
         self.shapes = self._placed(self._init.eval_shape(NOTHING, *self._inputs))
         machine.require_memory(self._needs(self.shapes, self.config.replay.capacity))
 
     def compile(self) -> None:
-        layouts = (LAYOUT, COPIED, SPLIT, COPIED), (LAYOUT, SPLIT)
+        split = self.placement.split
+        layouts = (self._layout, COPIED, split, COPIED), (self._layout, split)
         chunk = jax.jit(self.placement.spread(self._loop.chunk, *layouts), donate_argnums=0)
         self._chunk = chunk.lower(self.shapes, *self._inputs, np.int32(0)).compile()
         needs = self._needs(self.shapes, self.config.replay.capacity)
@@ -48,7 +51,7 @@ class Program:
 
     def init(self, given: TrainState = NOTHING) -> TrainState:
         """Consumes the parts that are `given`, and makes the others."""
-        return self._init(TrainState(*map(self.placement.put, given, LAYOUT)), *self._inputs)
+        return self._init(TrainState(*map(self.placement.put, given, self._layout)), *self._inputs)
 
     def chunk(self, state: TrainState, iterations: int) -> tuple[TrainState, Any]:
         """Consumes `state`. Also tells which lanes are still finite."""
@@ -57,15 +60,17 @@ class Program:
     def cleared(self, state: TrainState) -> TrainState:
         """With the running totals back at zero."""
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.shapes.totals)
-        return state._replace(totals=self.placement.put(zeros, SPLIT))
+        return state._replace(totals=self.placement.put(zeros, self.placement.split))
 
     def close(self) -> None:
         if self.bridge is not None:
             self.bridge.close()
 
     def _initialiser(self, loop: Loop) -> Any:
-        init = self.placement.spread(loop.init, (LAYOUT, COPIED, SPLIT), LAYOUT)
-        shardings = TrainState(*map(self.placement.sharding, LAYOUT))
+        init = self.placement.spread(
+            loop.init, (self._layout, COPIED, self.placement.split), self._layout
+        )
+        shardings = TrainState(*map(self.placement.sharding, self._layout))
         return jax.jit(init, donate_argnums=0, out_shardings=shardings)
 
     def _placed(self, shapes: TrainState) -> TrainState:
@@ -75,17 +80,14 @@ class Program:
                 lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), part
             )
 
-        return TrainState(*map(placed, shapes, LAYOUT))
+        return TrainState(*map(placed, shapes, self._layout))
 
     def _require_room_for_replay(self) -> None:
         """A replay too long to trace is sized from a short one."""
         if self.config.replay.capacity // self.placement.shards <= MAX_REPLAY_ROWS:
             return
         short = self.config.replay.replace(capacity=4 * self.config.num_envs)
-        placement = self.placement
-        loop = Loop(
-            self.config.replace(replay=short), 0, placement.shards, placement.axes, self.bridge
-        )
+        loop = Loop(self.config.replace(replay=short), self.placement, bridge=self.bridge)
         shapes = self._initialiser(loop).eval_shape(NOTHING, *self._inputs)
         machine.require_memory(self._needs(shapes, short.capacity))
         raise InputError(f"replay.capacity must be at most {MAX_REPLAY_ROWS:,} for each device")
@@ -104,5 +106,5 @@ class Program:
         }
         if jax.default_backend() == "cpu":
             needs["a copy of these while saving"] = sum(needs.values())
-        share = self.placement.mesh.size // self._sharing_memory
-        return {part: size // share for part, size in needs.items()}
+        share = self.placement.mirrors * self._sharing_memory / self.placement.mesh.size
+        return {part: int(size * share) for part, size in needs.items()}

@@ -51,7 +51,7 @@ class Replay(NamedTuple):
     @classmethod
     def create(cls, capacity: int, obs: Observation, outcome: Outcome, frames: int = 1) -> "Replay":
         """Takes shapes and types from a batch of examples."""
-        obs = obs if frames == 1 else _newest(obs)
+        obs = obs if frames == 1 else jax.eval_shape(_newest, obs)
         obs, outcome = jax.tree.map(
             lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), (obs, outcome)
         )

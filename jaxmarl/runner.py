@@ -18,7 +18,7 @@ from .errors import RunError, keep_quiet, say, warn
 from .evaluation import Scores
 from .history import History, Standing
 from .journal import Journal
-from .placement import Placement
+from .placement import Placement, cpu_devices_wanted
 from .policy import Policy, load_policy
 from .resume import Start, find_start
 from .training import Training
@@ -59,9 +59,9 @@ def train(
     """
     started = time.monotonic()
     config = load_config(config)
-    machine.split_cpu(config.num_runs * (config.shards or 1))
-    machine.use_compilation_cache()
     config.check_fit()
+    machine.split_cpu(cpu_devices_wanted(config))
+    machine.use_compilation_cache()
     folder, source = (None if one is None else Path(one).expanduser() for one in (workdir, restore))
     with hosts.in_contact():
         keep_quiet(not hosts.is_leader())
@@ -218,11 +218,7 @@ class Runner:
             say(f"Stage {self.history.stage}, from step {self.step:,}.")
         if training.config.warmup_iterations >= self._iteration_of(self.stage_end):
             warn("The steps end within the warm-up (algo.warmup_steps), so nothing is learned.")
-        policies = training.policies()
-        with hosts.together():
-            if hosts.is_leader():
-                random_return = training.evaluator.random_return(policies)
-                say(f"Returns are means per agent. Random play gets {random_return:.2f}.")
+        say(f"Returns are means per agent. Random play gets {training.random_return():.2f}.")
         self.journal.follow(self.step, self.stage_end)
         length = 1
         while not self.stage_over and not self.stop_asked:
@@ -257,7 +253,9 @@ class Runner:
         self._drop_diverged(finite)
         training.check_simulators()
         self.journal.advance(self.step)
-        votes = hosts.from_each(np.int32([min(fitting, 2**30), len(self.signals)]))
+        votes = hosts.from_each(np.int32([min(fitting, 2**30), max(self.signals, default=0)]))
+        if not self.signals and votes[:, 1].any():
+            self.signals.append(int(votes[:, 1].max()))  # What stops one process stops all.
         self.stop_asked = votes[:, 1].any()
         # Once updates begin, iterations take much longer.
         return 1 if training.iteration == warmup else max(1, int(votes[:, 0].min()))

@@ -39,22 +39,26 @@ class Training:
         self.iteration = 0  # since the stage began
         self.program.compile()
 
+    def random_return(self) -> float:
+        return self._by_leader(self.evaluator.random_return, self._blank_policies())
+
+    def _blank_policies(self) -> Any:
+        policy, runs = self.algorithm.policy(self.program.shapes.learner), self.placement.runs
+        return jax.tree.map(lambda leaf: np.zeros((runs, *leaf.shape[1:]), leaf.dtype), policy)
+
     def begin(self, given: TrainState = NOTHING) -> None:
         self.state = self.program.init(given)
         self.iteration = int(self.state.counters.iteration)
 
     def load(self, checkpoint: Checkpoint) -> Any:
         """Takes the state from a checkpoint, and gives the best policies."""
-        shapes, runs = self.program.shapes, self.placement.runs
+        shapes = self.program.shapes
         rest = checkpoint.load("loop", shapes._replace(learner=None, replay=None))
         parts = {
             name: checkpoint.load(name, getattr(shapes, name)) for name in ("learner", "replay")
         }
         self.state, self.iteration = rest._replace(**parts), int(rest.counters.iteration)
-        policy = self.algorithm.policy(shapes.learner)
-        return checkpoint.load(
-            "best", jax.tree.map(lambda x: np.empty((runs, *x.shape[1:]), x.dtype), policy)
-        )
+        return checkpoint.load("best", self._blank_policies())
 
     def resume(self) -> None:
         """A host simulator's state cannot be saved, so its episodes start anew."""
@@ -93,10 +97,13 @@ class Training:
         return jax.tree.map(lambda leaf: leaf.reshape(self.placement.runs, -1), totals)
 
     def evaluate(self, policies: Any, best: Any) -> Evaluation:
-        """The leader's result, so that all hosts make the same decisions."""
+        return self._by_leader(self.evaluator, policies, best)
+
+    def _by_leader(self, function: Any, *arguments: Any) -> Any:
+        """All hosts get its result, so that they make the same decisions."""
         with hosts.together():
-            evaluation = self.evaluator(policies, best) if hosts.is_leader() else None
-        return hosts.all_objects(evaluation)[0]
+            result = function(*arguments) if hosts.is_leader() else None
+        return hosts.all_objects(result)[0]
 
     def close(self) -> None:
         self.program.close()

@@ -8,6 +8,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="jaxmarl-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
 
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", ORT_DISABLE_TELEMETRY="1")
+
 
 def pytest_configure(config):
     if config.option.markexpr == "not slow":  # These compile much and run little.

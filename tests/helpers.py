@@ -1,7 +1,9 @@
 """A tiny config, toy worlds, and ways to compare runs."""
 
+import contextlib
 import dataclasses
 import hashlib
+import socket
 from pathlib import Path
 
 import jax
@@ -13,6 +15,7 @@ from jaxmarl import checkpoints, workdir
 from jaxmarl.envs import AgentGroup, Environment, Observation, Spec, StepOutput
 from jaxmarl.placement import Placement
 from jaxmarl.program import Program
+from jaxmarl.replay import UNLINKED
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -34,13 +37,48 @@ def tiny(**changes):
     return jaxmarl.load_config(TINY, overrides)
 
 
+LEARNS = tiny(
+    total_steps=24_000,
+    num_envs=16,
+    **dict.fromkeys(("log_every", "eval_every", "checkpoint_every"), 8000),
+    eval_episodes=64,
+    env={"name": "simple"},
+    algo={"hidden": [32], "batch_size": 64, "update_every": 16, "lr": 0.01, "tau": 0.05},
+    replay__capacity=10_000,
+)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def hosted(simulator="Counting", arguments=None, **changes):
+    """The tiny config on one of the toy simulators."""
+    world = {"name": "factory", "factory": f"tests.simulators:{simulator}", "kwargs": arguments}
+    return tiny(**{"env": world, "algo__name": "dqn", "eval_episodes": 2} | changes)
+
+
+def all_windows(replay, n_step, gamma, frames=1):
+    rows = np.flatnonzero(replay.next != UNLINKED)
+    replay = jax.tree.map(jnp.asarray, replay)
+    return jax.device_get(replay.batch(rows, np.ones(len(rows)), n_step, gamma, frames))
+
+
 def run_loop(config, iterations):
     """The state of run 0 after some iterations, as NumPy arrays."""
     program = Program(config)
     program.compile()
-    state, finite = program.chunk(program.init(), iterations)
+    with contextlib.closing(program):
+        state, finite = jax.block_until_ready(program.chunk(program.init(), iterations))
+    if program.bridge and program.bridge.error:
+        raise program.bridge.error
     assert finite.all()
-    return jax.tree.map(lambda x: x[0] if x.ndim else x, jax.device_get(state))
+    return first_lane(jax.device_get(state))
+
+
+def first_lane(tree):
+    return jax.tree.map(lambda x: x[0] if x.ndim else x, tree)
 
 
 def saved_state(folder):
@@ -56,6 +94,10 @@ def saved_state(folder):
 
 def assert_identical(first, second):
     jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def assert_close(first, second, tolerance=1e-4):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=tolerance), first, second)
 
 
 def differ(first, second):

@@ -9,16 +9,10 @@ from jaxmarl import envs
 from jaxmarl.algorithms.options import MADDPGOptions
 from jaxmarl.envs.options import option_types
 from jaxmarl.loop import Lanes, Loop, TrainState
+from jaxmarl.placement import Placement
 from jaxmarl.program import Program
-from jaxmarl.replay import UNLINKED
 
-from .helpers import Counting, assert_identical, differ, run_loop, tiny
-
-
-def all_windows(replay, n_step, gamma):
-    rows = np.flatnonzero(replay.next != UNLINKED)
-    replay = jax.tree.map(jnp.asarray, replay)
-    return jax.device_get(replay.batch(rows, np.ones(len(rows)), n_step, gamma))
+from .helpers import Counting, all_windows, assert_identical, differ, run_loop, tiny
 
 
 @functools.cache
@@ -116,7 +110,7 @@ def test_storing_does_not_copy_the_replay():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_chunk_lowers_for_accelerators_without_callbacks_or_64_bits(platform):
     config = tiny()
-    loop, inputs = Loop(config), (config.env, Lanes.of(config))
+    loop, inputs = Loop(config, Placement.of(config)), (config.env, Lanes.of(config))
     arguments = jax.eval_shape(loop.init, TrainState(), *inputs), *inputs, np.int32(1)
     text = jax.jit(loop.chunk).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in text
@@ -144,12 +138,14 @@ STATIC_CHANGES = {
 
 
 def traced_chunk(config):
-    loop, inputs = Loop(config), (config.env, Lanes.of(config))
+    loop, inputs = Loop(config, Placement.of(config)), (config.env, Lanes.of(config))
     return jax.make_jaxpr(loop.chunk)(jax.eval_shape(loop.init, TrainState(), *inputs), *inputs, 1)
 
 
 def test_every_static_option_changes_the_program():
-    assert {*STATIC_CHANGES, *MADDPGOptions.traced, "convolutions"} == set(option_types(MADDPGOptions))
+    assert {*STATIC_CHANGES, *MADDPGOptions.traced, "convolutions"} == set(
+        option_types(MADDPGOptions)
+    )
     world = {"name": "simple_adversary"}
     base = str(traced_chunk(tiny(env=world)))
     assert base == str(traced_chunk(tiny(env=world)))
@@ -160,8 +156,10 @@ def test_every_static_option_changes_the_program():
 def test_every_rate_changes_what_is_learned():
     rates = {f"algo__{name}": 0.01 for name in MADDPGOptions.traced} | {"algo__lr_decay_steps": 80}
     config = tiny(**rates)
-    loop, runs = Loop(config), Lanes.of(config)
-    advance = jax.jit(lambda runs: loop.chunk(loop.init(TrainState(), config.env, runs), config.env, runs, 30))
+    loop, runs = Loop(config, Placement.of(config)), Lanes.of(config)
+    advance = jax.jit(
+        lambda runs: loop.chunk(loop.init(TrainState(), config.env, runs), config.env, runs, 30)
+    )
     base = advance(runs)[0].learner
     for name, value in rates.items():
         assert differ(base, advance(Lanes.of(tiny(**rates | {name: 2 * value})))[0].learner), name
@@ -172,7 +170,9 @@ def test_the_program_does_not_grow_with_the_number_of_like_agents():
     assert many <= 1.02 * few
 
 
-PARTICLE_WORLDS = [name for name in envs.registry.BUNDLED if ".particle.scenarios" in envs.registry.BUNDLED[name]]
+PARTICLE_WORLDS = [
+    name for name in envs.registry.BUNDLED if ".particle.scenarios" in envs.registry.BUNDLED[name]
+]
 VARIANTS = [
     {},
     {"algo__share_parameters": True, "algo__good_policy": "ddpg", "env__continuous_actions": True},

@@ -10,7 +10,7 @@ from mpe2 import simple_spread_v4, simple_world_comm_v3
 from PIL import Image
 
 import jaxmarl
-from jaxmarl import envs, evaluation
+from jaxmarl import envs, evaluation, players
 from jaxmarl.envs import InputError
 
 from .helpers import ROOT, Counting, tiny
@@ -70,7 +70,7 @@ def test_the_best_of_two_competing_policies_is_the_one_that_wins_head_to_head():
 
 
 def test_scores_by_hand_and_in_blocks(monkeypatch):
-    player = evaluation.baseline_player(envs.base.random_actions)
+    player = players.baseline_player(envs.base.random_actions)
     assert evaluation.score(Counting(horizon=4), player, 3, 0)["return"].tolist() == [10, 10, 10]
     env = envs.make("simple", max_cycles=3)
     whole = evaluation.score(env, player, 7, 0)["return"]

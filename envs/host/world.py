@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -113,9 +114,18 @@ def open_gymnasium(name: str, arguments: dict[str, Any]) -> Any:
     gymnasium = require("gymnasium", "host")
     if name.startswith("ALE/"):
         require("ale_py", "atari")
+    if "envs.mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
+        require("mujoco", "mujoco").set_mju_user_warning(_warn_once)
     with explained(f"Making {name}"):
         # Its checker would repeat ours, and fails on simulators that work.
         return gymnasium.make(name, **{"disable_env_checker": True} | arguments)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    """MuJoCo would print it for every simulator, and write a log into the working directory."""
+    if "is deprecated" not in message:  # That is for the authors of Gymnasium's models.
+        warnings.warn(f"MuJoCo: {message}", stacklevel=1)
 
 
 def factory_path(path: str) -> str:

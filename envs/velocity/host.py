@@ -34,7 +34,5 @@ class HostVelocity(VelocityTask, HostWorld):
 
         if self.factory is not None:
             return TargetVelocity(open_factory(self.factory, plain(self.kwargs), render), self)
-        if self.id == HostVelocity.id:
-            require("mujoco", "mujoco")
         arguments = {"max_episode_steps": self.max_cycles} | plain(self.kwargs) | render
         return TargetVelocity(open_gymnasium(self.id, arguments), self)

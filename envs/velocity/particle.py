@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 DISC = Agents("agent", accel=8)  # Its top speed of 3.2 is above every target's.
 THRUSTERS = 4  # -x, +x, -y, +y
-PD_GAINS = 2.5, -0.25  # from `python -m benchmarks.velocity pd`
+PD_GAINS = 3.6, -0.85  # from `python -m benchmarks.velocity pd`
 
 
 class State(NamedTuple):

@@ -110,17 +110,18 @@ class DQN:
             return td_loss(value - target, weight, options.loss == "huber"), value
 
         (total, value), grads = jax.value_and_grad(loss, has_aux=True)(learner.params)
-        learner = learner.step(self.peers.mean(grads), options, options.lr, clock)
-        if options.target_every is None:
-            learner = learner.follow(options.tau)
-        else:
-            due = is_due(clock, options.target_every / options.update_every)
-            learner = when(due, lambda learner: learner.follow(1.0), learner)
         metrics = {
             "loss": total / len(value),
             "q": weighted_mean(value, weight > 0).mean(),
             "epsilon": jnp.asarray(self._epsilon(clock)),
         }
+        grads, metrics = self.peers.mean((grads, metrics))
+        learner = learner.step(grads, options, options.lr, clock)
+        if options.target_every is None:
+            learner = learner.follow(options.tau)
+        else:
+            due = is_due(clock, options.target_every / options.update_every)
+            learner = when(due, lambda learner: learner.follow(1.0), learner)
         return Update(learner, metrics, weighted_mean(jnp.abs(value - target).T, weight.T > 0))
 
     def q_values(self, params: Params, obs: Observation) -> jax.Array:

@@ -87,7 +87,7 @@ class MADDPG:
         self, learner: Learner, obs: Observation, key: jax.Array, clock: Clock, head: Any = None
     ) -> jax.Array:
         logits = self._logits(learner.actors.params, obs)
-        return joined(self._sample(logits, obs, self._draw(key, obs), self._noise))
+        return joined(self._sample(logits, obs, self._draw(key, len(obs.active)), self._noise))
 
     def update(self, learner: Learner, batch: Batch, key: jax.Array, clock: Clock) -> Update:
         options, spec = self.options, self.spec
@@ -96,7 +96,8 @@ class MADDPG:
         weight = by_group(spec, batch.weight[:, None] * batch.obs.active)
         weights = [critic.select(weight, "max") for critic in self.critics]
         weight, weights = self.peers.balanced((weight, weights))
-        target_draws, actor_draws = self._draw(key, batch.obs, 2)
+        draws = self._draw(key, len(batch.weight) * self.peers.mirrors, 2)
+        target_draws, actor_draws = self.peers.part(draws, axis=2)
         targets = self._targets(learner, batch, target_draws)
 
         def critics_loss(params: Params) -> tuple[jax.Array, Groups]:
@@ -106,9 +107,15 @@ class MADDPG:
         (loss, values), grads = jax.value_and_grad(critics_loss, has_aux=True)(
             learner.critics.params
         )
+        value, target = jnp.concatenate([twins[0] for twins in values]), jnp.concatenate(targets)
+        counted = jnp.concatenate(weights) > 0
+        metrics = {
+            "critic_loss": loss / (len(value) * len(values[0])),
+            "q": weighted_mean(value, counted).mean(),
+        }
+        grads, metrics = self.peers.mean((grads, metrics))
         critic_lr = options.lr if options.critic_lr is None else options.critic_lr
-        critics = learner.critics.step(self.peers.mean(grads), options, critic_lr, clock)
-        learner = learner._replace(critics=critics)
+        learner = learner._replace(critics=learner.critics.step(grads, options, critic_lr, clock))
 
         def actors_loss(params: Params) -> Any:
             logits = self._logits(params, batch.obs)
@@ -127,12 +134,6 @@ class MADDPG:
             return Learner(actors.follow(options.tau), learner.critics.follow(options.tau))
 
         due = options.actor_every == 1 or (clock.updates + 1) % options.actor_every == 0
-        value, target = jnp.concatenate([twins[0] for twins in values]), jnp.concatenate(targets)
-        counted = jnp.concatenate(weights) > 0
-        metrics = {
-            "critic_loss": loss / (len(value) * len(values[0])),
-            "q": weighted_mean(value, counted).mean(),
-        }
         errors = weighted_mean(jnp.abs(value - target).T, counted.T)
         return Update(when(due, improve, learner), metrics, errors)
 
@@ -177,10 +178,10 @@ class MADDPG:
         default = GAUSSIAN_NOISE if self.spec.continuous else GUMBEL_NOISE
         return default if self.options.noise is None else self.options.noise
 
-    def _draw(self, key: jax.Array, obs: Observation, *copies: int) -> jax.Array:
+    def _draw(self, key: jax.Array, batch: int, *copies: int) -> jax.Array:
         """Unscaled noise, [*copies, agents, batch, entries]."""
         draw = jax.random.normal if self.spec.continuous else jax.random.gumbel
-        return draw(key, (*copies, *obs.active.shape[::-1], self.spec.vector_size))
+        return draw(key, (*copies, self.spec.num_agents, batch, self.spec.vector_size))
 
     def _sample(self, logits: Groups, obs: Observation, draws: jax.Array, noise: Any) -> Groups:
         """Action vectors, zero for agents that are not active."""

@@ -11,6 +11,13 @@ from jax.flatten_util import ravel_pytree
 @dataclasses.dataclass(frozen=True)
 class Peers:
     axes: tuple[str, ...] = ()  # the mapped axes across which they lie; none for a lone learner
+    mirrors: int = 1  # If above 1, that many peers draw the same numbers, and each takes its part.
+
+    def part(self, whole: jax.Array, axis: int) -> jax.Array:
+        if self.mirrors == 1:
+            return whole
+        size = whole.shape[axis] // self.mirrors
+        return jax.lax.dynamic_slice_in_dim(whole, jax.lax.axis_index(self.axes) * size, size, axis)
 
     def mean(self, tree: Any) -> Any:
         """In one exchange, however many leaves there are."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from .. import machine
 from ..config import Config
 from ..config_files import bundled, load_config
 from ..envs import InputError
@@ -12,7 +11,6 @@ def resolve(source: Any, overrides: dict[str, str]) -> Config:
     if source is None:
         raise InputError(f"Give --config: a .py or .yaml file, or one of {', '.join(bundled())}.")
     config = load_config(source, overrides)
-    machine.split_cpu(config.num_runs * (config.shards or 1))  # before a check starts JAX
     config.check_fit()
     return config
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxmarl
-from jaxmarl import envs, evaluation
+from jaxmarl import envs, players
 from jaxmarl.collect import begin
 from jaxmarl.envs import InputError
 from jaxmarl.replay import UNLINKED
@@ -99,7 +99,7 @@ def test_one_policy_plays_any_map_and_eval_equals_acting_for_every_train(run, co
     @jax.jit
     def step(key, state, obs):
         batch = jax.tree.map(lambda leaf: leaf[None], (key, state, obs))
-        quick = evaluation.trained_player(env, policy.act)(env, *batch)[0]
+        quick = players.trained_player(env, policy.act)(env, *batch)[0]
         return *env.step(key, state, policy.act(obs)), policy.act(obs) == quick
 
     for index in range(2):

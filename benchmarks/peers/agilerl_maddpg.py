@@ -1,8 +1,9 @@
-"""AgileRL's MADDPG on the classic recipe. Runs in an environment of its own, and prints steps/s.
+"""AgileRL's MADDPG on the classic recipe.
 
 The loop makes the calls of AgileRL's own, but steps mpe2 in this process, without worker pipes.
 """
 
+import json
 import os
 import sys
 import time
@@ -69,9 +70,7 @@ def main(rounds: int) -> None:
     for _ in range(rounds):
         one_round()
     rate = rounds * STEPS_PER_ROUND / (time.perf_counter() - started)
-    shapes = [tuple(p.shape) for nets in (agent.actors, agent.critics) for p in nets.parameters()]
-    print(f"AgileRL's matrices: {[shape for shape in shapes if len(shape) == 2]}", file=sys.stderr)
-    print(rate)
+    print(json.dumps({"rate": rate}))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,129 @@
+"""Toy simulators for the host bridge, named in configs as tests.simulators:NAME."""
+
+import os
+import signal
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counting(gymnasium.Env):
+    """Sees the time, an episode's serial number and the last action. The reward is the time."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,))
+    action_space = spaces.Discrete(2, start=5)
+
+    def __init__(self, horizon=3, terminates=False, fault=None, after=0, log=None, **render):
+        self.horizon, self.terminates, self.fault, self.after = horizon, terminates, fault, after
+        self.steps = 0
+        if log:
+            with Path(log).open("a") as file:
+                file.write(f"{os.getpid()}\n")
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = np.array([0, self.np_random.random(), 0], np.float32)
+        return self.seen, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.seen[0] += 1  # in place, as some simulators do
+        self.seen[2], self.steps = action, self.steps + 1
+        reward, over = float(self.seen[0]), self.seen[0] >= self.horizon
+        if self.steps == self.after and "MENDED" not in os.environ:
+            if self.fault == "raise":
+                raise KeyError("a loose wheel")
+            if self.fault == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.fault == "nan reward":
+                reward = np.nan
+            if self.fault == "nan observation":
+                self.seen[1] = np.nan
+        return self.seen, reward, over and self.terminates, over and not self.terminates, {}
+
+    def render(self):
+        return np.full((4, 6, 3), 10 * self.seen[0], np.uint8)
+
+
+def resetting(mode, **arguments):
+    """`Counting` inside a library that resets by itself."""
+    if mode == "wrapper":
+        return gymnasium.wrappers.Autoreset(Counting(**arguments))
+    return gymnasium.vector.SyncVectorEnv([lambda: Counting(**arguments)], autoreset_mode=mode)
+
+
+SPACES = {
+    "box": lambda: spaces.Box(np.float32([[-2, 0], [1, 1]]), np.float32([[2, 1], [3, 5]])),
+    "choice": lambda: spaces.Discrete(3, start=-1),
+    "choices": lambda: spaces.MultiDiscrete([2, 3], start=[1, 0]),
+    "image": lambda: spaces.Box(0, 255, (37, 42, 3), np.uint8),
+    "grid": lambda: spaces.Box(0, 1, (2, 5, 6), bool),
+    "masked": lambda: spaces.Dict(
+        observation=spaces.Box(0, 1, (2,)), action_mask=spaces.MultiBinary(3)
+    ),
+    "text": lambda: spaces.Text(5),
+    "unbounded": lambda: spaces.Box(-np.inf, np.inf, (2,)),
+}
+
+
+class Noise(gymnasium.Env):
+    """Random observations from any of `SPACES`. It fails on an action that it does not allow."""
+
+    def __init__(self, sees="box", acts="choice"):
+        self.observation_space, self.action_space = SPACES[sees](), SPACES[acts]()
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self.time = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        if isinstance(self.seen, dict):
+            assert self.seen["action_mask"][action + 1]
+        self.time += 1
+        return self._observe(), -float(np.sum(action)), False, self.time == 6, {}
+
+    def _observe(self):
+        self.seen = self.observation_space.sample()
+        if isinstance(self.seen, dict):
+            self.seen["action_mask"][self.time % 3] = 1
+        return self.seen
+
+
+class Leaving:
+    """Twelve agents observe their number and the time. At step 1 agent_0 terminates, at step 2
+    agent_1 runs out of time and agent_11 joins, and at step 4 all run out of time."""
+
+    possible_agents = tuple(f"agent_{number}" for number in range(12))
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 12, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None):
+        self.agents, self.time = list(self.possible_agents[:-1]), 0
+        return self._observe(), {}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.time += 1
+        self.agents += ["agent_11"] * (self.time == 2)
+        rewards = {agent: 1.0 + self.possible_agents.index(agent) for agent in actions}
+        ended = {agent: (agent, self.time) == ("agent_0", 1) for agent in self.agents}
+        late = {
+            agent: (agent, self.time) == ("agent_1", 2) or self.time == 4 for agent in self.agents
+        }
+        observations = self._observe()
+        self.agents = [agent for agent in self.agents if not (ended[agent] or late[agent])]
+        return observations, rewards, ended, late, {}
+
+    def _observe(self):
+        return {agent: [self.possible_agents.index(agent), self.time] for agent in self.agents}
+
+    def close(self):
+        pass

@@ -1,0 +1,108 @@
+"""The real emulator, and the convolutions."""
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxmarl
+from jaxmarl import envs
+from jaxmarl.algorithms.layers import product
+from jaxmarl.algorithms.options import CONVOLUTIONS
+from jaxmarl.algorithms.vision import Eye
+from jaxmarl.envs.host.simulator import Simulator
+from jaxmarl.machine import size_of
+from jaxmarl.program import Program
+
+from .helpers import all_windows, assert_close, first_lane, saved_state
+
+BRIEF = {"total_steps": 60, "env.max_cycles": 25, "replay.capacity": 100, "algo.hidden": 8}
+BRIEF |= {"algo.warmup_steps": 50, "algo.batch_size": 2}
+
+
+def test_the_convolutions_equal_xlas_own():
+    rng, layers = np.random.default_rng(0), CONVOLUTIONS["nature"][1]
+    images = rng.integers(256, size=(3, 45, 39, 2), dtype=np.uint8)
+    expected, params = images / np.float32(255), {}
+    for depth, (filters, size, stride) in enumerate(layers):
+        kernel = rng.normal(0, 0.1, (size, size, expected.shape[-1], filters)).astype(np.float32)
+        axes = ("NHWC", "HWIO", "NHWC")
+        expected = jax.lax.conv_general_dilated(
+            expected, kernel, [stride] * 2, "VALID", dimension_numbers=axes
+        )
+        expected = jax.nn.relu(expected + 0.1)
+        folded = kernel.reshape(size // stride, stride, size // stride, stride, -1).swapaxes(1, 2)
+        params[f"convolution_{depth}"] = {
+            "kernel": folded.reshape(1, -1, filters),
+            "bias": np.full((1, 1, filters), 0.1),
+        }
+    found = Eye(1, images.shape[1:], 1 / 255, layers).apply(
+        {"params": params}, images.reshape(1, 3, -1)
+    )
+    assert_close(found[0], expected.reshape(3, -1), 1e-3)
+
+
+@pytest.mark.parametrize("rows", [7, 768, 1024])
+def test_gradients_summed_in_blocks_are_the_plain_ones(rows):
+    x, kernel = np.random.default_rng(0).normal(size=(2, rows, 5)), np.arange(30.0).reshape(2, 5, 3)
+    ours, plain = (
+        jax.grad(lambda *given, f=f: jax.numpy.sin(f(*given) / 30).mean(), (0, 1))(x, kernel)
+        for f in (product, jax.numpy.matmul)
+    )
+    assert_close(ours, plain, 1e-7)
+
+
+def test_the_replay_of_borders_settings_takes_under_2_gb(monkeypatch):
+    monkeypatch.setattr(jaxmarl.machine, "free_memory", lambda: 2**40)
+    shapes = Program(jaxmarl.load_config("atari")).shapes
+    assert 262_144 * 84 * 84 < size_of(shapes.replay) < 1.9e9
+    sizes = [leaf.size for leaf in jax.tree.leaves(shapes.learner.params)]
+    assert sum(sizes) == 8224 + 32_832 + 36_928 + 3137 * 512 + 513 * 6
+
+
+def test_rewards_are_clipped_in_training_alone():
+    world = envs.make("atari", game="ALE/SpaceInvaders-v5")
+    clipped, raw = (
+        jaxmarl.rollout(one, steps=250).reward["agent_0"] for one in (world, world.held_out(1))
+    )
+    assert (clipped.max(), raw.max() >= 5) == (1, True)
+
+
+def test_observations_are_those_of_gymnasiums_standard_wrappers():
+    game = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1, repeat_action_probability=0)
+    theirs = gymnasium.wrappers.FrameStackObservation(
+        gymnasium.wrappers.AtariPreprocessing(game), 4
+    )
+    ours = Simulator(envs.make("atari"))
+    np.testing.assert_array_equal(ours.reset(3).agents[0], theirs.reset(seed=3)[0])
+    for action in np.arange(30) % 6:
+        np.testing.assert_array_equal(
+            ours.step(action[None]).out.obs.agents[0], theirs.step(action)[0]
+        )
+
+
+@pytest.mark.slow
+def test_pong_trains_resumes_evaluates_and_renders(tmp_path, command, monkeypatch):
+    seen, step = {}, Simulator.step
+
+    def watched(simulator, actions, seed=None):
+        result = step(simulator, actions, seed)
+        if seed is not None:  # in training
+            seen[len(seen)] = result.out.obs.agents
+        return result
+
+    monkeypatch.setattr(Simulator, "step", watched)
+    for total in (60, 80):
+        jaxmarl.train(
+            jaxmarl.load_config("atari", BRIEF | {"total_steps": total}), tmp_path / "run"
+        )
+    state = first_lane(saved_state(tmp_path / "run"))
+    assert state.counters.updates == 30
+    stacks = all_windows(state.replay, 1, 0.99, frames=4).next_obs.agents
+    np.testing.assert_array_equal(stacks, list(seen.values()))
+    assert len({stack.tobytes() for stack in stacks}) > 40
+
+    assert '"return": 0.0' in command("eval", tmp_path / "run", "--episodes=2", "--json")[1]
+    assert command("render", tmp_path / "run", f"--out={tmp_path / 'pong.gif'}")[0] == 0
+    assert Image.open(tmp_path / "pong.gif").size == (160, 210)
