@@ -37,14 +37,12 @@ def tiny(**changes):
     return jaxmarl.load_config(TINY, overrides)
 
 
-LEARNS = tiny(
-    total_steps=24_000,
-    num_envs=16,
-    **dict.fromkeys(("log_every", "eval_every", "checkpoint_every"), 8000),
-    eval_episodes=64,
-    env={"name": "simple"},
-    algo={"hidden": [32], "batch_size": 64, "update_every": 16, "lr": 0.01, "tau": 0.05},
-    replay__capacity=10_000,
+LEARNS = jaxmarl.load_config(
+    "simple",
+    {"total_steps": 32_000, "num_envs": 16, "eval_episodes": 64, "replay.capacity": 10_000}
+    | dict.fromkeys(("log_every", "eval_every", "checkpoint_every"), 8000)
+    | {"algo.hidden": 32, "algo.batch_size": 64, "algo.update_every": 16}
+    | {"algo.lr_decay_steps": 32_000, "algo.warmup_steps": 1000},
 )
 
 

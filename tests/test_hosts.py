@@ -86,7 +86,7 @@ def test_they_learn_survive_a_kill_and_a_sigterm_and_resume_exactly(tmp_path):
 def test_each_steps_its_own_simulators_for_one_policy(tmp_path):
     log, run = tmp_path / "pids", tmp_path / "run"
     stages = [{"steps": 200}, {"steps": 200, "algo": {"lr": 0.01}}]
-    config = hosted(arguments={"log": str(log)}, num_workers=2, stages=stages)
+    config = hosted(arguments={"log": str(log)}, num_workers=2, stages=stages, replay__capacity=1000)
     with pair(config, run) as processes:
         finish(processes)
     workers = set(map(int, log.read_text().split())) - {
