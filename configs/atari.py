@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
         log_every=5_000,
         eval_every=5_000,
         eval_episodes=1,
-        checkpoint_every=500_000,
+        checkpoint_every=50_000,  # Each holds the best policy so far.
         env={"name": "atari", "game": "pong"},
         algo={
             "name": "dqn",

@@ -2,12 +2,13 @@
 
 from ml_collections import ConfigDict
 
-from jaxmarl.configs._particles import tuned
+from jaxmarl.configs import spread
 
 
 def get_config() -> ConfigDict:
-    config = tuned("pettingzoo", 400_000)
-    config.env.id = "mpe2.simple_spread_v4"
+    config = spread.get_config()
+    config.env.name, config.env.id = "pettingzoo", "mpe2.simple_spread_v4"
     config.env.kwargs = {"N": 3, "max_cycles": 25}
-    config.eval_episodes = 64
+    config.total_steps = config.algo.lr_decay_steps = 400_000
+    config.eval_every, config.eval_episodes = 100_000, 64
     return config

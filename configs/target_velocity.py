@@ -15,7 +15,6 @@ def get_config() -> ConfigDict:
             "discrete_data": True,
             "vel_penalty_coeff": 20,
             "act_penalty_coeff": 0,
-            "change_every": 300,
         },
         algo={
             "batch_size": 128,

@@ -20,7 +20,9 @@ class Arguments(Mapping[str, Any]):
     """Frozen and hashable. Holds only what YAML and JSON can."""
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
-        self._values = {str(key): frozen(value) for key, value in sorted((values or {}).items())}
+        self._values = {key: frozen(value) for key, value in (values or {}).items()}
+        if not all(isinstance(key, str) for key in self._values):
+            raise ValueError(values)
 
     def __getitem__(self, key: str) -> Any:
         return self._values[key]
@@ -32,7 +34,7 @@ class Arguments(Mapping[str, Any]):
         return len(self._values)
 
     def __hash__(self) -> int:
-        return hash(tuple(self.items()))
+        return hash(frozenset(self.items()))
 
     def __repr__(self) -> str:
         return repr(self._values)
@@ -62,7 +64,7 @@ def interpret(text: str) -> Any:
     return str(text.strip()[1:-1] if re.fullmatch("'.*'|\".*\"", word) else text)
 
 
-def _from_node(node: yaml.Node, seen: set[int]) -> Any:
+def _from_node(node: Any, seen: set[int]) -> Any:
     if id(node) in seen or isinstance(node, yaml.MappingNode):  # Aliases could multiply it.
         raise ValueError(node)
     seen.add(id(node))

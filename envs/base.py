@@ -145,6 +145,7 @@ class World(Options, abc.ABC):
     objective: ClassVar[str] = "return"  # or a key of `outcome`: the best policy has the most
     # Options that choose which episodes are played, and leave each step's outcome as it is.
     episode_options: ClassVar[frozenset[str]] = frozenset({"max_cycles"})
+    shaping_options: ClassVar[frozenset[str]] = frozenset()  # without effect once `unshaped`
 
     @property
     @abc.abstractmethod

@@ -9,6 +9,13 @@ from .base import AgentGroup, Observation, Spec
 from .options import InputError
 
 
+def mask_of(name: Any, observations: Mapping[Any, Any], infos: Any) -> Any:
+    """Libraries put an agent's action mask into its observation, or else its info."""
+    holders = (observations[name], (infos or {}).get(name))
+    masks = (one.get("action_mask") for one in holders if isinstance(one, Mapping))
+    return next((mask for mask in masks if mask is not None), None)
+
+
 class Translator:
     def __init__(self, spec: Spec) -> None:
         self.spec, self._unmasked = spec, spec.action_mask
@@ -16,19 +23,19 @@ class Translator:
         self._agents = {name: (row, group) for row, (name, group) in enumerate(members)}
         self._bounds = {id(g): (np.asarray(g.low), np.asarray(g.high)) for g in spec.groups}
 
-    def observation(self, observations: Mapping[str, Any]) -> Observation:
+    def observation(self, observations: Mapping[Any, Any], infos: Any = None) -> Observation:
         """NumPy arrays. Agents that are left out are zero, and not active."""
         spec = self.spec
         rows = np.zeros((len(self._agents), *spec.obs_shape), spec.obs_dtype)
         mask, active = self._unmasked.copy(), np.zeros(len(rows), bool)
         for name, seen in observations.items():
-            if name not in self._agents:
+            if str(name) not in self._agents:
                 raise InputError(f"The known agents are {', '.join(spec.names)}, not {name}")
-            row, group = self._agents[name]
-            if isinstance(seen, Mapping) and "observation" in seen:
-                if spec.masked and np.any(seen.get("action_mask", False)):
-                    mask[row, : group.num_actions] = seen["action_mask"]
-                seen = seen["observation"]
+            row, group = self._agents[str(name)]
+            allowed = mask_of(name, observations, infos)
+            if allowed is not None and not spec.continuous and len(group.heads) == 1:
+                mask[row, : group.num_actions] = allowed if np.any(allowed) else True
+            seen = seen.get("observation") if isinstance(seen, Mapping) else seen
             if group.obs_start is not None:
                 seen = np.asarray(seen)[..., None] == group.obs_start + np.arange(
                     group.obs_shape[-1]
@@ -48,13 +55,13 @@ class Translator:
             for name, (row, group) in self._agents.items()
         }
 
-    def own_actions(self, actions: np.ndarray, names: Collection[str]) -> dict[str, Any]:
+    def own_actions(self, actions: np.ndarray, names: Collection[Any]) -> dict[Any, Any]:
         """`actions` are integers [agents] or vectors [agents, entries]."""
-        return {name: self._own(actions[self._agents[name][0]], name) for name in names}
+        return {name: self._own(actions, str(name)) for name in names}
 
-    def _own(self, action: np.ndarray, name: str) -> Any:
-        group = self._agents[name][1]
-        low, high = self._bounds[id(group)]
+    def _own(self, actions: np.ndarray, name: str) -> Any:
+        row, group = self._agents[name]
+        action, (low, high) = actions[row], self._bounds[id(group)]
         if self.spec.continuous:
             share = action[: group.vector_size]
             if group.low is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .base import World
 from .options import InputError, suggest
-from .user_code import imported
+from .user_code import imported, is_library
 
 _PARTICLES = f"{__package__}.particle.scenarios"
 BUNDLED = {
@@ -72,14 +72,25 @@ def name_of(cls: type[World]) -> str:
     return f"{Path(file).resolve()}:{cls.__qualname__}"
 
 
-def source_digest(cls: type[World]) -> str:
-    """Of the file that defines a custom world, but for comments, layout and any `get_config`."""
-    file = getattr(inspect.getmodule(cls), "__file__", None)
-    if name_of(cls) in BUNDLED or file is None:
+def source_digest(world: World) -> str:
+    """Of the file with the user's own world or factory, but for comments and any `get_config`."""
+    factory = getattr(world, "factory", None)
+    file = getattr(inspect.getmodule(imported(factory) if factory else world), "__file__", "")
+    if not str(file).endswith(".py") or (
+        is_library(file) if factory else name_of(type(world)) in BUNDLED
+    ):
         return ""
     statements = ast.parse(Path(file).read_bytes()).body
-    code = [ast.unparse(one) for one in statements if getattr(one, "name", "") != "get_config"]
-    return hashlib.sha256("\n".join(code).encode()).hexdigest()
+    code = [_outline(one) for one in statements if getattr(one, "name", "") != "get_config"]
+    return hashlib.sha256(repr(code).encode()).hexdigest()
+
+
+def _outline(node: Any) -> Any:
+    """A syntax tree without its empty fields, which differ between versions of Python."""
+    if not isinstance(node, ast.AST):
+        return [_outline(one) for one in node] if isinstance(node, list) else node
+    fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
+    return type(node).__name__, [(name, _outline(value)) for name, value in fields]
 
 
 def source_of(name: str) -> list[Path]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .options import InputError
+from .options import InputError, SimulatorError
 
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
 
@@ -23,6 +23,8 @@ def explained(what: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except SimulatorError as error:
+        raise InputError(str(error)) from error
     except Exception as error:
         raise InputError(f"{what} {failure(error)}") from error
 
@@ -31,7 +33,7 @@ def failure(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[2:]
     theirs = [frame for frame in frames if not is_library(frame.filename)]
     where = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
-    cause = str(error).partition("\n")[0]
+    cause = str(error).strip().partition("\n")[0]
     return f"failed{where}: {type(error).__name__}: {cause}"
 
 

@@ -2,25 +2,29 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import logging
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from . import hosts
+from . import stored_arrays as stored
 from .envs import InputError
 from .errors import RunError, warn
+from .trees import differences
 from .workdir import CHECKPOINTS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+STATE_ITEMS = ("learner", "replay", "collection", "totals")
 PIECE_BYTES = 2**22
+_FILE_FAULTS = (None, errno.ENOENT, errno.EISDIR, errno.ENOTDIR)
+_MACHINE_FAULTS = "RESOURCE_EXHAUSTED|PERMISSION_DENIED|UNAVAILABLE|Stale file handle"
 _MARKER = "_CHECKPOINT_METADATA"
 
 T = TypeVar("T")
@@ -35,7 +39,7 @@ class Damaged(InputError):
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """Holds the items `learner`, `replay`, `loop`, `policy` and `best`.
+    """Holds the `STATE_ITEMS`, and the items `policy` and `best`.
 
     Reading never changes the folder, and never waits for another host.
     """
@@ -54,23 +58,36 @@ class Checkpoint:
         if version != FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format {version}, but this release reads format "
-                f"{FORMAT_VERSION}. Upgrade jaxmarl-trainer to open it."
+                f"{FORMAT_VERSION}. Open it with the version that wrote it."
             )
         return notes
 
     def load(self, item: str, like: Any) -> Any:
         """One item, with the structure, shapes and any shardings of `like`."""
-        expected = self.notes()["checksums"][item]
+        notes, wanted = self.notes(), stored.named(like)
+        for misfit in differences(notes["arrays"][item], stored.described(wanted)).values():
+            raise InputError(f"The {item} of {self.path} does not fit: {misfit}")
         with self._reading():
-            arrays = ocp.load_checkpointables(self.path, {item: _named(like)})[item]
-        if any(expected[lane] != found for lane, found in _checksums(arrays).items()):
+            arrays = ocp.load_checkpointables(self.path, {item: wanted})[item]
+        expected = notes["checksums"][item]
+        if any(expected[lane] != found for lane, found in stored.own_checksums(arrays).items()):
             raise Damaged(f"The checkpoint {self.path} is damaged: its {item} fails the checksum")
-        return jax.tree.map_with_path(
-            lambda path, leaf: (
-                arrays[_name(path)] if leaf.size else np.zeros(leaf.shape, leaf.dtype)
-            ),
-            like,
-        )
+        return stored.rebuilt(arrays, like)
+
+    def state(self, like: Any) -> Any:
+        """The loop's state. Episodes and totals that a world's new code cannot use are None."""
+        notes = self.notes()
+
+        def part(item: str) -> Any:
+            own = getattr(like, item)
+            fits = notes["arrays"][item] == stored.described(stored.named(own))
+            return self.load(item, own) if fits or item in ("learner", "replay") else None
+
+        counters = {
+            k: x.dtype.type(notes["counters"][k]) for k, x in like.counters._asdict().items()
+        }
+        parts = {item: part(item) for item in STATE_ITEMS}
+        return like._replace(counters=like.counters._replace(**counters), **parts)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -80,9 +97,10 @@ class Checkpoint:
         try:
             with context:
                 yield
-        except (MemoryError, PermissionError):
-            raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
+            passing = isinstance(error, OSError) and error.errno not in _FILE_FAULTS
+            if passing or isinstance(error, MemoryError) or re.search(_MACHINE_FAULTS, str(error)):
+                raise RunError(f"Could not read {self.path}: {_cause(error)}") from error
             raise Damaged(f"The checkpoint {self.path} is damaged: {_cause(error)}") from error
 
 
@@ -164,11 +182,20 @@ class Saver:
             )
 
     def save(
-        self, step: int, items: dict[str, Any], notes: dict[str, Any], rank: float | None
+        self,
+        step: int,
+        state: Any,
+        policies: dict[str, Any],
+        notes: dict[str, Any],
+        rank: float | None,
     ) -> None:
-        arrays = {item: jax.tree.map(_one_copy, _named(tree)) for item, tree in items.items()}
-        checksums = {
-            item: _of_all_hosts(_checksums(named), named) for item, named in arrays.items()
+        items = {item: getattr(state, item) for item in STATE_ITEMS} | policies
+        arrays = jax.tree.map(stored.one_copy, {item: stored.named(x) for item, x in items.items()})
+        notes = notes | {
+            "format_version": FORMAT_VERSION,
+            "counters": {name: int(x) for name, x in state.counters._asdict().items()},
+            "arrays": {item: stored.described(own) for item, own in arrays.items()},
+            "checksums": {item: stored.all_checksums(own) for item, own in arrays.items()},
         }
         with self._writing():
             self._checkpointer.wait()
@@ -177,7 +204,7 @@ class Saver:
                 arrays,
                 force=True,
                 metrics={"rank": rank, "stage": notes["history"]["stage"]},
-                custom_metadata=notes | {"format_version": FORMAT_VERSION, "checksums": checksums},
+                custom_metadata=notes,
             )
 
     def check(self) -> None:
@@ -210,48 +237,6 @@ def _drop_unreadable_rank(checkpoint: Checkpoint) -> None:
         except (ValueError, TypeError, KeyError):
             warn(f"The score of checkpoint {checkpoint.step} is damaged, and no longer counts.")
             file.unlink()
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".").replace("/", ":")
-
-
-def _named(tree: Any) -> dict[str, Any]:
-    """Leaves by path, without the empty ones, which Orbax cannot save."""
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
-
-
-def _one_copy(array: Any) -> Any:
-    """Orbax would take a second to share out the writing of an array among its copies."""
-    copied = (
-        isinstance(array, jax.Array) and array.is_fully_addressable and array.is_fully_replicated
-    )
-    return array.addressable_data(0) if copied else array
-
-
-def _checksums(arrays: dict[str, Any]) -> dict[int, int]:
-    """For each entry of the leading axis that this host holds, wherever it lies.
-
-    Orbax itself does not notice a changed byte inside an array.
-    """
-    scalars = b"".join(np.asarray(x).tobytes() for _, x in sorted(arrays.items()) if not x.ndim)
-    sums: dict[int, int] = {}
-    for _, array in sorted(arrays.items()):
-        if isinstance(array, jax.Array) and array.ndim:
-            blocks = {part.index[0].start or 0: part.data for part in array.addressable_shards}
-        else:
-            blocks = {0: array} if array.ndim else {}
-        for first, block in blocks.items():
-            for lane, values in enumerate(np.asarray(block), first):
-                before = sums.get(lane, zlib.crc32(scalars))
-                sums[lane] = zlib.crc32(np.ascontiguousarray(values).data, before)
-    return sums
-
-
-def _of_all_hosts(sums: dict[int, int], arrays: dict[str, Any]) -> list[int]:
-    lanes = max(len(array) for array in arrays.values() if array.ndim)
-    own = np.array([sums.get(lane, 0) for lane in range(lanes)], np.uint32)
-    return hosts.from_each(own).max(0).tolist()
 
 
 def _cause(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from .envs.base import DecisionWorld
 from .envs.checks import check_shapes
 from .envs.options import OptionError, Options, Range, convert, option_types, suggest
 from .sections import RecordOptions, ReplayOptions, Stage, WarmStartOptions
-from .trees import DEFAULT_WORLD, flatten, reconciled, section
+from .trees import DEFAULT_WORLD, flatten, is_none, reconciled, section
 
 SMALL_SECTIONS: dict[str, type[Options]] = {
     "replay": ReplayOptions,
@@ -83,8 +83,14 @@ class Config(Options):
         axes = _sweep_axes(values["algo"], section(tree, "sweep"))
         values["sweep"] = dict(sorted(axes))  # The order numbers the runs.
         values["stages"] = stages = _stages(tree.get("stages"))
-        if stages and all(stage.steps for stage in stages):
-            values.setdefault("total_steps", sum(stage.steps or 0 for stage in stages))
+        if stages and is_none(values.get("total_steps")):
+            if (total := _planned_steps(stages)) is None:
+                raise OptionError(
+                    "total_steps must be given, since a stage has no steps of its own"
+                )
+            values["total_steps"] = total
+        if stages and stages[-1].stop_return is not None and not is_none(values.get("stop_return")):
+            raise OptionError("stop_return has no effect, since the last stage has its own")
         if not isinstance(values["env"], Environment):
             values.setdefault("eval_episodes", HOST_EVAL_EPISODES)
         return cls.from_mapping(values)._with_resolved_stages()
@@ -95,7 +101,10 @@ class Config(Options):
         return [self._in_stage(number) for number in range(len(self.stages))] or [self]
 
     def _in_stage(self, number: int) -> "Config":
-        stage, tree = self.stages[number], self.to_tree() | {"stages": None}
+        stage, tree = (
+            self.stages[number],
+            self.to_tree() | {"stages": None, "total_steps": self.total_steps},
+        )
         if number > 0:
             del tree["warm_start"]
         if stage.stop_return is not None or number < len(self.stages) - 1:
@@ -178,6 +187,8 @@ class Config(Options):
         }
         tree["env"] = {"name": registry.name_of(type(self.env)), **self.env.to_mapping()}
         tree["algo"] = {"name": self.algo.name, **self.algo.to_mapping()}
+        if self.total_steps == _planned_steps(self.stages):
+            tree["total_steps"] = None  # so that it follows a change to a stage
         return plain(tree | {"stages": [stage.to_mapping() for stage in self.stages]})
 
     def to_yaml(self) -> str:
@@ -192,6 +203,13 @@ class Config(Options):
         """The seed and options of each run. Seeds vary fastest."""
         seeds = range(self.seed, self.seed + self.num_seeds)
         return [(seed, options) for options in self.sweep_points() for seed in seeds]
+
+    def steps_of(self, stage: int) -> int:
+        """At most. Whatever `total_steps` has beyond all stages' steps goes to the last."""
+        if not self.stages or (steps := self.stages[stage].steps) is None:
+            return self.total_steps
+        spare = self.total_steps - (_planned_steps(self.stages) or self.total_steps)
+        return steps + max(spare, 0) * (stage == len(self.stages) - 1)
 
     @property
     def num_runs(self) -> int:
@@ -214,8 +232,13 @@ def make_env(values: Mapping[str, Any]) -> World:
     return registry.find(options.pop("name", DEFAULT_WORLD)).from_mapping(options, "env.")
 
 
+def _planned_steps(stages: tuple[Stage, ...]) -> int | None:
+    lengths = [stage.steps for stage in stages if stage.steps]
+    return sum(lengths) if stages and len(lengths) == len(stages) else None
+
+
 def _stages(given: Any) -> tuple[Stage, ...]:
-    given = given or ()
+    given = () if is_none(given) else given
     if not isinstance(given, list | tuple) or not all(isinstance(one, Mapping) for one in given):
         raise OptionError("stages must be a list, each item with keys such as steps, env and algo")
     if len(given) > MAX_STAGES:
@@ -238,8 +261,11 @@ def _refuse_misplaced(values: Mapping[str, Any], sections: dict[str, type[Option
 
 def _sweep_axes(algo: LearnerOptions, sweep: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     kinds = option_types(type(algo))
-    for key, given in flatten(sweep).items():
+    axes = {key: given for key, given in flatten(sweep).items() if not is_none(given)}
+    for key, given in axes.items():
         name = key.removeprefix("algo.")
+        if name != key and name in axes:
+            raise OptionError(f"sweep.{key} and sweep.{name} are the same. Give one.")
         if name == "seed":
             raise OptionError("sweep.seed is not an option. Set num_seeds instead.")
         if name not in algo.traced:

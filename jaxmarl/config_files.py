@@ -32,7 +32,19 @@ def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Conf
     """
     if isinstance(source, Config) and not overrides:
         return source
-    return Config.from_tree(load_tree(source, overrides or {}))
+    config = Config.from_tree(load_tree(source, overrides or {}))
+    for key in overrides or ():
+        _refuse_overruled(key, config)
+    return config
+
+
+def _refuse_overruled(key: str, config: Config) -> None:
+    name, _, option = key.partition(".")
+    if name == "algo" and option in config.sweep:
+        raise InputError(f"{key} has no effect, since it is swept. Set sweep.{option} instead.")
+    changes = [getattr(stage, name) or () for stage in config.stages if name in ("env", "algo")]
+    if changes and all(option in own for own in changes):
+        raise InputError(f"{key} has no effect, since every stage sets it. Set stages.N.{key}.")
 
 
 def load_tree(source: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,6 +169,8 @@ class _Copier:
             return value
         tree: dict[str, Any] = {}
         for key, item in sorted(value.items(), key=lambda pair: "." in str(pair[0])):
+            if not isinstance(key, str):
+                raise InputError(f"{self.origin} has the key {key!r}, which is not text")
             if _put(tree, str(key), self.copy(item, depth + 1)):
                 raise InputError(f"{self.origin} gives {key} twice")
         return tree

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import workdir
+from .config import MAX_RUNS
 from .config_files import read_yaml
 from .envs import InputError
 from .envs.options import suggest
@@ -26,6 +27,18 @@ class Curve:
     label: str
     settings: dict[str, Any]
     seeds: list[np.ndarray]  # each [points, 3]: step, seconds, value
+    numbers: set[int]  # of all its seeds, also those that diverged before they had a value
+
+    def pools_with(self, other: "Curve") -> bool:
+        """A repeated seed is no new evidence, nor is a run restored from another."""
+        starts = {seed[0, 0] for seed in self.seeds + other.seeds}
+        alike = len(starts) <= 1 and not differences(self.settings, other.settings)
+        return alike and not self.numbers & other.numbers
+
+    @property
+    def count(self) -> str:
+        lost = len(self.numbers) > len(self.seeds)
+        return f"{len(self.seeds)} of {len(self.numbers)}" if lost else str(len(self.seeds))
 
     def aligned(self, x: str) -> tuple[np.ndarray, np.ndarray]:
         """[points] and [points, seeds]. A seed that has ended keeps its last value, so that one
@@ -55,12 +68,10 @@ def read_curves(folders: list[Path], metric: str) -> list[Curve]:
     curves: list[Curve] = []
     for folder in {folder.resolve(): folder for folder in folders}.values():
         for curve in _of_folder(folder, metric):
-            same = [one for one in curves if not differences(one.settings, curve.settings)]
-            seeds = {one.tobytes() for old in same for one in (s[:, ::2] for s in old.seeds)}
-            if same and not any(seed[:, ::2].tobytes() in seeds for seed in curve.seeds):
-                same[0].seeds += curve.seeds
-                same[0].label = _common_label(same[0].label, curve.label)
-            else:  # A repeat of the same seeds is no new evidence, and keeps its own curve.
+            if same := next((one for one in curves if one.pools_with(curve)), None):
+                same.seeds, same.numbers = same.seeds + curve.seeds, same.numbers | curve.numbers
+                same.label = _common_label(same.label, curve.label)
+            else:
                 curves.append(curve)
     return curves
 
@@ -79,8 +90,9 @@ def _of_folder(folder: Path, metric: str) -> list[Curve]:
     tree = read_yaml(folder / workdir.CONFIG)  # Only read: resolving it could run its code.
     try:
         sweep, seeds = dict(sorted(section(tree, "sweep").items())), int(tree["num_seeds"])
-        combinations = list(itertools.islice(itertools.product(*sweep.values()), max(points) + 1))
-    except (AttributeError, KeyError, TypeError, ValueError):
+        numbers = range(int(tree["seed"]), int(tree["seed"]) + min(seeds, MAX_RUNS))
+        combinations = list(itertools.islice(itertools.product(*sweep.values()), MAX_RUNS // seeds))
+    except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError):
         raise InputError(f"{folder / workdir.CONFIG} is not the config of a run") from None
     shared = {
         k: x for k, x in flatten(tree).items() if k.split(".")[0] not in {*INCIDENTAL, "sweep"}
@@ -91,8 +103,8 @@ def _of_folder(folder: Path, metric: str) -> list[Curve]:
         label = ", ".join([folder.resolve().name, *(f"{key}={x}" for key, x in point.items())])
         runs = [run for run in range(number * seeds, (number + 1) * seeds) if run in points]
         settings = shared | {f"algo.{key}": x for key, x in point.items()}
-        if runs:
-            curves.append(Curve(label, settings, [np.array(points[run], float) for run in runs]))
+        own = [np.array(points[run], float) for run in runs]
+        curves.append(Curve(label, settings, own, set(numbers)))
     return curves
 
 

@@ -1,9 +1,10 @@
 """Whether the networks or the replay of one run, or stage, can serve another."""
 
+import reprlib
 from typing import Any, NamedTuple
 
 from .algorithms.options import LearnerOptions
-from .envs import Spec, World
+from .envs import AgentGroup, Spec, World
 from .envs.base import DecisionWorld
 from .trees import differences
 
@@ -44,8 +45,14 @@ def _spec_misfit(old: Setting, new: Setting) -> str:
 
 
 def describe(spec: Spec) -> str:
-    groups = [
-        f"{g.count} x {g.names[0]} (observes {g.obs_size}, acts {list(g.heads)})"
-        for g in spec.groups
-    ]
-    return f"{', '.join(groups)} with {'continuous' if spec.continuous else 'discrete'} actions"
+    def own(group: AgentGroup) -> str:
+        bounds = f", from {reprlib.repr(group.low)}" * (group.low is not None)
+        bounds += f" to {reprlib.repr(group.high)}" * (group.high is not None)
+        seen = "x".join(map(str, group.obs_shape))
+        return (
+            f"{group.count} x {group.names[0]} (observes {seen}, acts {list(group.heads)}{bounds})"
+        )
+
+    kind = "masked " * spec.masked + ("continuous" if spec.continuous else "discrete")
+    pixels = f" and {spec.obs_dtype} observations" * (spec.obs_dtype != "float32")
+    return f"{', '.join(map(own, spec.groups))} with {kind} actions{pixels}"

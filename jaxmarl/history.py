@@ -33,9 +33,9 @@ class History:
     stage_start: int = 0  # its first step
 
     @classmethod
-    def from_notes(cls, notes: dict[str, Any], best_policies: Any = None) -> "History":
+    def from_notes(cls, notes: dict[str, Any]) -> "History":
         runs = [Standing(**run) for run in notes["runs"]]
-        return cls(runs, best_policies, **{key: notes[key] for key in _PLAIN})
+        return cls(runs, None, **{key: notes[key] for key in _PLAIN})
 
     def to_notes(self) -> dict[str, Any]:
         runs = [dataclasses.asdict(run) for run in self.runs]
@@ -72,9 +72,19 @@ class History:
             self.best_policies,
         )
 
+    def forget(self, keep_returns: bool) -> None:
+        """Forgets the best policies. The highest returns tell whether a stage has ended."""
+        self.runs = [
+            Standing(
+                highest_return=run.highest_return if keep_returns else None,
+                diverged_at=run.diverged_at,
+            )
+            for run in self.runs
+        ]
+
     def next_stage(self, step: int) -> None:
         """Returns in one stage say nothing about the next, so the best policy is found anew."""
-        self.runs = [Standing(diverged_at=run.diverged_at) for run in self.runs]
+        self.forget(keep_returns=False)
         self.stage, self.stage_start = self.stage + 1, step
 
     def reached(self, stop_return: float | None) -> bool:

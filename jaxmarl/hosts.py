@@ -2,7 +2,10 @@
 
 import contextlib
 import pickle
+import secrets
+import socket
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import jax
@@ -47,6 +50,9 @@ def join(
         raise InputError("--coordinator, --num_processes and --process_id go together")
     else:
         return
+    if settings.get("process_id") == 0:
+        _require_free(host.strip("[]"), int(port))
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(
             heartbeat_timeout_seconds=PATIENCE_SECONDS,
@@ -55,6 +61,33 @@ def join(
         )
     except (ValueError, KeyError) as error:
         raise InputError(f"This does not look like a job on {cluster}: {error}") from None
+    if len({len(jax.local_devices(number)) for number in range(jax.process_count())}) > 1:
+        raise InputError("Every process must have the same number of devices")
+
+
+def _require_free(host: str, port: int) -> None:
+    """JAX would crash."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise InputError(f"Process 0 cannot listen at --coordinator: {error.strerror}") from None
+
+
+def require_shared(folder: Path) -> None:
+    """A checkpoint written to each host's own disk could be read by none."""
+    if jax.process_count() == 1:
+        return
+    token = folder / all_objects(f".lock-{secrets.token_hex(8)}")[0]
+    try:
+        with together():
+            if is_leader():
+                token.touch()
+        with together():
+            if not token.exists():
+                raise InputError(f"The workdir {folder} must be on a file system that all share")
+    finally:
+        token.unlink(missing_ok=True)
 
 
 def is_leader() -> bool:

@@ -23,6 +23,7 @@ def split_cpu(devices: int) -> None:
     """Makes each core a device, up to `devices`, unless JAX has started or been told a number."""
     global _split_cpu
     told = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    told |= jax.distributed.is_initialized()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (count := min(devices, cores or 1)) > 1 and not told and jax.config.jax_num_cpu_devices < 0:
         with contextlib.suppress(RuntimeError):
@@ -90,8 +91,11 @@ def deferred_signals() -> Iterator[list[int]]:
     A second Ctrl-C acts at once.
     """
     received: list[int] = []
+    owner = os.getpid()
 
     def note(number: int, frame: Any) -> None:
+        if os.getpid() != owner:  # a child that a simulator has forked
+            os._exit(128 + number)
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from .algorithms.actions import one_hot_heads
 from .algorithms.ensemble import Ensemble
 from .algorithms.options import DQNOptions, Picture
 from .envs import AgentGroup
@@ -152,9 +153,7 @@ class _Agent:
         each = [op("Unsqueeze", self._act(head["actors"][self.number]), [0]) for head in heads]
         proposals = vectors = op("Concat", *each, axis=0)  # [heads, batch, ...]
         if not self.spec.continuous:
-            sizes = self.group.heads
-            choices = np.unravel_index(np.arange(self.group.num_actions), sizes, order="F")
-            table = np.hstack([np.eye(size)[own] for size, own in zip(sizes, choices, strict=True)])
+            table = one_hot_heads(jax.numpy.arange(self.group.num_actions), self.group.heads)
             vectors = op("Gather", table, proposals)
         shares = [self._shares(head["critics"][critic], vectors) for head in heads]
         winner = op("ArgMax", op("Sum", *shares), axis=0)  # [1, batch, 1]
@@ -173,12 +172,12 @@ class _Agent:
         return op("Div", values, op("Max", total, float(np.finfo(np.float32).tiny)))
 
     def _features(self, eye: Any) -> str:
-        if not eye:
+        op, shape = self.op, Picture.of(self.group, self.spec)
+        if shape is None or not eye:
             return self.seen
-        op, shape = self.op, Picture.of(self.group.obs_shape)
         x = op("Transpose", op("Reshape", self.seen, [-1, *shape]), perm=[0, 1, 4, 2, 3])
         x = op("Reshape", x, [0, -1, shape.height, shape.width])
-        for depth, layer in enumerate(self.options.convolutions_for(self.group.obs_shape)):
+        for depth, layer in enumerate(self.options.convolutions_for(shape)):
             kernel, bias = self._weights(eye[f"convolution_{depth}"])
             stride, reach = layer.stride, layer.size // layer.stride
             # The rows of the kernel are in the order of `vision.patches`.

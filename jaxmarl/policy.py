@@ -14,12 +14,14 @@ import numpy as np
 from . import checkpoints, fit
 from .checkpoints import Checkpoint
 from .config import make_env
-from .envs import InputError, Observation, Spec, World, registry
-from .envs.dicts import Translator
+from .envs import InputError, Observation, Spec, World
+from .envs.dicts import Translator, mask_of
 from .envs.options import convert
 from .history import History
 from .players import Actor
 from .saved_run import require_code_outside, saved_algorithm, spec_from_notes
+from .stored_arrays import blank
+from .trees import reconciled
 
 
 class Policy:
@@ -59,8 +61,11 @@ class Policy:
             raise InputError(f"The policy of {self.origin.folder} was not trained on the rail")
         return Dispatcher(options, self.act)
 
-    def __call__(self, observations: Mapping[str, Any]) -> dict[str, Any]:
-        """PettingZoo's dicts: an action for each agent that has an observation."""
+    def __call__(self, observations: Mapping[Any, Any], infos: Any = None) -> dict[Any, Any]:
+        """PettingZoo's dicts: an action for each agent that has an observation.
+
+        `infos` are needed where they hold the action masks.
+        """
         if self.config["env"]["name"] == "rail":
             raise InputError("A rail policy is used through act() or flatland_actions()")
         if not isinstance(observations, Mapping):
@@ -68,14 +73,17 @@ class Policy:
                 f"A policy is called with a dict by agent name, such as {self.spec.names[0]}. "
                 "For the arrays of a JAX world, use act()."
             )
-        actions = np.array(self._compiled_act(self._translator.observation(observations)))
+        if self.spec.masked and any(
+            mask_of(one, observations, infos) is None for one in observations
+        ):
+            raise InputError("This policy needs action masks. Call policy(observations, infos).")
+        actions = np.array(self._compiled_act(self._translator.observation(observations, infos)))
         return self._translator.own_actions(actions, observations)
 
     def make_env(self, **options: Any) -> Any:
         """The world that it was trained in, with some options changed."""
         require_code_outside(self.config, self.origin.folder, named=options)
-        world = registry.find(options.get("name", self.config["env"]["name"]))
-        env = make_env(world.merged(self.config["env"], options))
+        env = make_env(reconciled("env", self.config["env"], options))
         self.require_fit(env)
         return env
 
@@ -124,8 +132,7 @@ def load_policy(
         spec = spec_from_notes(notes["spec"])
         algorithm = saved_algorithm(notes["stage_config"], spec)
         one = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
-        stacked = jax.tree.map(lambda x: np.empty((len(history.runs), *x.shape), x.dtype), one)
-        params = saved.load("best" if use_best else "policy", stacked)
+        params = saved.load("best" if use_best else "policy", blank(one, len(history.runs)))
         origin = Origin(folder, number, (use_best and standing.best_step) or saved.step)
         return Policy(
             notes["stage_config"], spec, jax.tree.map(lambda x: x[number], params), origin

@@ -17,8 +17,18 @@ NOTHING = TrainState()
 
 
 class Program:
-    def __init__(self, config: Config, placement: Placement | None = None, stage: int = 0) -> None:
-        """Allocates nothing, and refuses a state that cannot fit. `config` is one stage's."""
+    def __init__(
+        self,
+        config: Config,
+        placement: Placement | None = None,
+        stage: int = 0,
+        has_replay: bool = False,
+    ) -> None:
+        """Allocates nothing, and refuses a state that cannot fit. `config` is one stage's.
+
+        With `has_replay`, that of the stage before is in memory already.
+        """
+        self._has_replay = has_replay
         self.config, self.placement = config, placement or Placement.of(config)
         self._layout, self.bridge = TrainState(COPIED, *[self.placement.split] * 4), None
         if isinstance(config.env, HostWorld):
@@ -34,7 +44,7 @@ class Program:
         )
         self._require_room_for_replay()
         self._init = self._initialiser(self._loop)
-        self.shapes = self._placed(self._init.eval_shape(NOTHING, *self._inputs))
+        self.shapes = self._with_shardings(self._init.eval_shape(NOTHING, *self._inputs))
         machine.require_memory(self._needs(self.shapes, self.config.replay.capacity))
 
     def compile(self) -> None:
@@ -51,7 +61,10 @@ class Program:
 
     def init(self, given: TrainState = NOTHING) -> TrainState:
         """Consumes the parts that are `given`, and makes the others."""
-        return self._init(TrainState(*map(self.placement.put, given, self._layout)), *self._inputs)
+        return self._init(self.placed(given), *self._inputs)
+
+    def placed(self, state: TrainState) -> TrainState:
+        return TrainState(*map(self.placement.put, state, self._layout))
 
     def chunk(self, state: TrainState, iterations: int) -> tuple[TrainState, Any]:
         """Consumes `state`. Also tells which lanes are still finite."""
@@ -73,7 +86,7 @@ class Program:
         shardings = TrainState(*map(self.placement.sharding, self._layout))
         return jax.jit(init, donate_argnums=0, out_shardings=shardings)
 
-    def _placed(self, shapes: TrainState) -> TrainState:
+    def _with_shardings(self, shapes: TrainState) -> TrainState:
         def placed(part: Any, spec: Any) -> Any:
             sharding = self.placement.sharding(spec)
             return jax.tree.map(
@@ -106,5 +119,7 @@ class Program:
         }
         if jax.default_backend() == "cpu":
             needs["a copy of these while saving"] = sum(needs.values())
+        if self._has_replay:
+            del needs["the replay (replay.capacity)"]
         share = self.placement.mirrors * self._sharing_memory / self.placement.mesh.size
         return {part: int(size * share) for part, size in needs.items()}

@@ -9,6 +9,9 @@ from .checkpoints import Checkpoint
 from .config import Config
 from .config_files import read_yaml
 from .envs import InputError, World, registry
+from .envs.base import DecisionWorld
+from .envs.host import HostWorld
+from .errors import warn
 from .saved_run import require_code_outside, spec_from_notes
 from .trees import differences
 
@@ -37,10 +40,13 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
                 f"The workdir {folder} already holds a run that did not start from {restore}. "
                 "Drop --restore to resume it, or choose a new workdir."
             )
-        world = type(_require_same_world(config, notes))
-        if notes["source"] != registry.source_digest(world):
+        world = _require_same_world(config, notes)
+        edited = notes["source"] != registry.source_digest(world)
+        if edited and isinstance(world, HostWorld):  # Most likely it was mended after a crash.
+            warn("The simulator's code has changed. The replay still holds steps of the old one.")
+        elif edited:
             raise InputError(
-                f"The code of {world.__name__} has changed since {folder} was saved. "
+                f"The code of {type(world).__name__} has changed since {folder} was saved. "
                 f"Choose a new workdir, and add --restore={folder} to keep its networks and replay."
             )
         return Start(own, restoring=False, shards=notes["shards"])
@@ -51,8 +57,12 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
 
     found = checkpoints.under(restore)
     notes = checkpoints.first_intact(found, Checkpoint.notes, quiet=True)
-    allowed = _SCHEDULE | _RETUNABLE | {f"algo.{rate}" for rate in config.algo.traced}
-    if changes := _changes(notes["config"], config, allowed, notes["history"]["stage"]):
+    stage = notes["history"]["stage"]
+    retunable = _RETUNABLE | {f"algo.{rate}" for rate in config.algo.traced}
+    if isinstance(config.env, DecisionWorld):  # Its stored rewards are already discounted.
+        retunable.remove("algo.gamma")
+    allowed = _SCHEDULE | retunable | {f"stages.{stage}.{key}" for key in retunable}
+    if changes := _changes(notes["config"], config, allowed | {"warm_start"}, stage):
         raise InputError(f"The checkpoint {found[0].path} does not fit this config: {changes}")
     _require_same_world(config, notes)
     if found[0].step >= config.total_steps:
@@ -94,6 +104,13 @@ def _require_same_world(config: Config, notes: dict[str, Any]) -> World:
     return world
 
 
+def _without_folders(tree: dict[str, Any]) -> dict[str, Any]:
+    """A project may move. Its code is compared by its digest."""
+    paths = {key: str(tree["env"].get(key)) for key in ("name", "factory")}
+    names = {key: path.rpartition("/")[2] for key, path in paths.items() if ".py:" in path}
+    return tree | {"env": tree["env"] | names}
+
+
 def _changes(saved: dict[str, Any], config: Config, allowed: set[str], stage: int) -> str:
     """Stages that have not begun may change freely, and so may the end of the one under way."""
     if len(config.by_stage) <= stage:
@@ -102,5 +119,5 @@ def _changes(saved: dict[str, Any], config: Config, allowed: set[str], stage: in
         tree | {"stages": tree["stages"][: stage + 1]} for tree in (saved, config.to_tree())
     )
     allowed = allowed | {f"stages.{stage}.steps", f"stages.{stage}.stop_return"}
-    changed = differences(old, new)
+    changed = differences(*map(_without_folders, (old, new)))
     return ", ".join(changed[key] for key in changed if not {key, key.split(".")[0]} & allowed)

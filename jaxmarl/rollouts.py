@@ -10,7 +10,7 @@ import numpy as np
 
 from . import collect, machine
 from .config import Seed
-from .envs import Environment, InputError, Observation, World
+from .envs import Environment, InputError, Observation, Spec, World
 from .envs.base import random_actions
 from .envs.dicts import Translator
 from .envs.options import Range, convert
@@ -63,12 +63,15 @@ def rollout(
     seed, spec = convert(seed, Seed, "seed"), env.spec
     size = steps * num_envs * spec.num_agents * np.prod(spec.obs_shape, dtype=object)
     machine.require_memory({"the observations": 2 * size * np.dtype(spec.obs_dtype).itemsize})
+    num_workers = convert(num_workers, Annotated[int, Range(0, 1024)], "num_workers")
+    if not (policy is None or callable(policy)):
+        raise InputError(f"policy must come from load_policy, or be a function, not {policy!r}")
     if hasattr(policy, "require_fit"):
         policy.require_fit(env)
 
     def act(env: World, time: jax.Array, obs: Observation) -> jax.Array:
         if policy is not None:
-            return jax.vmap(getattr(policy, "act", policy))(obs)
+            return _checked(jax.vmap(getattr(policy, "act", policy))(obs), spec)
         keys = episode_keys(np.uint32(seed), jnp.arange(num_envs), time)[0]
         return baseline_player(random_actions)(env, keys, None, obs)
 
@@ -79,6 +82,15 @@ def rollout(
     else:
         rows, actions, pictures = _in_jax(env, act, steps, num_envs, seed, frames)
     return _trajectory(env, rows, actions, pictures)
+
+
+def _checked(actions: Any, spec: Spec) -> jax.Array:
+    actions, vectors = jnp.asarray(actions), (spec.num_agents, spec.vector_size)
+    integers = actions.shape[1:] == vectors[:1] and actions.dtype.kind in "iu"
+    if actions.shape[1:] != vectors and (spec.continuous or not integers):
+        wanted = f"{spec.num_agents} integers, or " * (not spec.continuous) + f"an array {vectors}"
+        raise InputError(f"policy must give {wanted}, not {actions.dtype}{actions.shape[1:]}")
+    return actions
 
 
 def _opening(obs: Observation) -> _Row:

@@ -62,19 +62,29 @@ def train(
     config.check_fit()
     machine.split_cpu(cpu_devices_wanted(config))
     machine.use_compilation_cache()
-    folder, source = (None if one is None else Path(one).expanduser() for one in (workdir, restore))
+    folder, source = (None if one is None else _local_path(one) for one in (workdir, restore))
     with hosts.in_contact():
         keep_quiet(not hosts.is_leader())
-        return Runner(config, _agreed_folder(config, folder), started, profile).run(source)
+        _require_same_command(config, folder, source)
+        return Runner(config, folder or _new_folder(config), started, profile).run(source)
 
 
-def _agreed_folder(config: Config, folder: Path | None) -> Path:
-    folder = folder or hosts.all_objects(workdir.new_folder(type(config.env).__name__.lower()))[0]
-    trees = hosts.all_objects(config.to_tree() | {"num_workers": 0, "workdir": folder.name})
+def _local_path(path: str | os.PathLike[str]) -> Path:
+    if "://" in str(path):
+        raise InputError(f"{path} is not a path on a file system. Mount the bucket, and name that.")
+    return Path(path).expanduser()
+
+
+def _new_folder(config: Config) -> Path:
+    return hosts.all_objects(workdir.new_folder(type(config.env).__name__.lower()))[0]
+
+
+def _require_same_command(config: Config, folder: Path | None, source: Path | None) -> None:
+    names = {"workdir": folder and folder.name, "restore": source and source.name}
+    trees = hosts.all_objects(config.to_tree() | names | {"num_workers": 0})
     for number, tree in enumerate(trees):
         if changes := ", ".join(differences(trees[0], tree).values()):
             raise InputError(f"Process {number} was started differently from the first: {changes}")
-    return folder
 
 
 class Runner:
@@ -93,8 +103,7 @@ class Runner:
 
     @property
     def stage_end(self) -> int:
-        steps = self.config.stages[self.history.stage].steps if self.config.stages else None
-        own = self.history.stage_start + steps if steps else self.config.total_steps
+        own = self.history.stage_start + self.config.steps_of(self.history.stage)
         return min(own, self.config.total_steps)
 
     @property
@@ -111,9 +120,8 @@ class Runner:
             with hosts.together():
                 if hosts.is_leader():
                     self.cleanup.enter_context(workdir.claimed(self.folder))
+            hosts.require_shared(self.folder)
             with hosts.together():
-                if not (hosts.is_leader() or self.folder.is_dir()):
-                    raise InputError(f"The workdir {self.folder} must be on a shared file system")
                 start = find_start(self.config, self.folder, restore)
                 warm_start = None if start.candidates else WarmStart(self.config.by_stage[0])
                 self.journal = Journal(self.config, self.folder)
@@ -123,6 +131,8 @@ class Runner:
                 self._resume(start, restore)
             else:
                 self._begin(warm_start)
+            if self.finished and start.restoring:
+                raise InputError(f"{restore} has finished. Raise total_steps to train on from it.")
             if self.finished:
                 say("This run has finished. Raise total_steps or stop_return to extend it.")
                 self.journal.catch_up()
@@ -131,6 +141,8 @@ class Runner:
                     self._train(start)
                     if not self.finished:
                         say(f"Stopped at step {self.step:,}. Resume with --workdir={self.folder}")
+                    elif (stage := self.history.stage) < len(self.config.stages) - 1:
+                        warn(f"total_steps ran out in stage {stage}. Raise it for the later ones.")
         best = self.history.runs[self.history.best_run]
         if best.best_step is not None:
             run = f" of run {self.history.best_run}" * (len(self.history.runs) > 1)
@@ -138,13 +150,13 @@ class Runner:
         say(f"Saved in {self.folder}")
         return Result(self.folder, self.step, best.best_return)
 
-    def _enter(self, stage: int) -> None:
+    def _enter(self, stage: int, has_replay: bool = False) -> None:
         if hasattr(self, "training"):
             self.training.close()
         else:
             self.cleanup.callback(lambda: hasattr(self, "training") and self.training.close())
         with hosts.together():
-            self.training = Training(self.config, stage, self.placement)
+            self.training = Training(self.config, stage, self.placement, has_replay)
 
     def _begin(self, warm_start: WarmStart) -> None:
         self._enter(0)
@@ -169,14 +181,15 @@ class Runner:
         self.saved_at, history = self.step, self.history
         say(f"Resuming from step {self.step:,} of {used.path.parents[1]}")
         if start.restoring:
-            history.runs, history.seconds = [Standing() for _ in history.runs], 0.0
+            history.forget(keep_returns=history.stage < len(self.config.stages) - 1)
+            history.seconds = 0.0
             history.best_policies = self.training.policies()
             history.restored_from = None if restore is None else str(restore.resolve())
         elif hosts.is_leader():
             for damaged in start.candidates[: start.candidates.index(used)]:
                 checkpoints.set_aside(damaged)
         self.started -= history.seconds
-        if not self.stage_over:
+        if start.restoring or not self.stage_over:
             self.training.resume()
             self.training.check_simulators()
 
@@ -206,7 +219,7 @@ class Runner:
         keep = self.config.stages[number].keep_replay
         given = into_next_stage(old.state, old.config, self.config.by_stage[number], keep)
         del old.state  # A replay that is not kept makes room for the new one.
-        self._enter(number)
+        self._enter(number, has_replay=given.replay is not None)
         self.history.next_stage(step)
         self.training.begin(given)
         self.history.best_policies = self.training.policies()
@@ -314,6 +327,6 @@ class Runner:
 
     def _save(self, rank: float | None) -> None:
         self.history.seconds, self.saved_at = time.monotonic() - self.started, self.step
-        items = self.training.items() | {"best": self.history.best_policies}
+        policies = {"policy": self.training.policies(), "best": self.history.best_policies}
         notes = self.training.notes | {"history": self.history.to_notes()}
-        self.saver.save(self.step, items, notes, rank)
+        self.saver.save(self.step, self.training.state, policies, notes, rank)

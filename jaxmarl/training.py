@@ -20,10 +20,12 @@ from .saved_run import spec_to_notes
 class Training:
     state: TrainState
 
-    def __init__(self, config: Config, stage: int, placement: Placement) -> None:
+    def __init__(
+        self, config: Config, stage: int, placement: Placement, has_replay: bool = False
+    ) -> None:
         self.config, self.placement = config.by_stage[stage], placement
         env = self.config.env
-        self.program = Program(self.config, placement, stage)
+        self.program = Program(self.config, placement, stage, has_replay)
         self.algorithm = algorithms.build(self.config.algo, env.learner_spec)
         self.evaluator = TrainingEvaluator(
             env, config.eval_episodes, self.algorithm.act, config.num_workers
@@ -34,7 +36,7 @@ class Training:
             "spec": spec_to_notes(env.learner_spec),
             "shards": placement.shards,
             "fingerprint": env.fingerprint(),
-            "source": registry.source_digest(type(env)),
+            "source": registry.source_digest(env),
         }
         self.iteration = 0  # since the stage began
         self.program.compile()
@@ -52,24 +54,17 @@ class Training:
 
     def load(self, checkpoint: Checkpoint) -> Any:
         """Takes the state from a checkpoint, and gives the best policies."""
-        shapes = self.program.shapes
-        rest = checkpoint.load("loop", shapes._replace(learner=None, replay=None))
-        parts = {
-            name: checkpoint.load(name, getattr(shapes, name)) for name in ("learner", "replay")
-        }
-        self.state, self.iteration = rest._replace(**parts), int(rest.counters.iteration)
+        self.state = checkpoint.state(self.program.shapes)
+        self.iteration = int(self.state.counters.iteration)
         return checkpoint.load("best", self._blank_policies())
 
     def resume(self) -> None:
-        """A host simulator's state cannot be saved, so its episodes start anew."""
-        if self.program.bridge is not None:
-            self.begin(self.state._replace(collection=None))
-
-    def items(self) -> dict[str, Any]:
-        """What `load` reads back, and the latest policies."""
-        rest = self.state._replace(learner=None, replay=None)
-        parts = {"learner": self.state.learner, "replay": self.state.replay}
-        return parts | {"loop": rest, "policy": self.policies()}
+        """Episodes start anew where they were not saved, as a host simulator's cannot be."""
+        state = self.state
+        if self.program.bridge is not None or state.collection is None or state.totals is None:
+            self.begin(state._replace(collection=None))
+        else:
+            self.state = self.program.placed(state)
 
     def advance(self, iterations: int) -> np.ndarray:
         """Gives [runs] bool: which are still finite. A simulator's failure ends it early."""
@@ -79,6 +74,8 @@ class Training:
 
     def check_simulators(self) -> None:
         if (bridge := self.program.bridge) is not None:
+            if isinstance(bridge.error, KeyboardInterrupt):  # the second Ctrl-C
+                raise KeyboardInterrupt
             with hosts.together():
                 if isinstance(bridge.error, SimulatorError):
                     raise bridge.error

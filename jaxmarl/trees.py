@@ -10,8 +10,12 @@ from .envs.options import OptionError, Options, option_types
 DEFAULT_WORLD = "simple_spread"
 
 
+def is_none(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
+
+
 def section(tree: Mapping[str, Any], name: str) -> dict[str, Any]:
-    value = {} if tree.get(name) is None else tree[name]
+    value = {} if is_none(tree.get(name)) else tree[name]
     if not isinstance(value, Mapping):
         hint = f"{name}.name" if name in ("env", "algo") else f"{name}.KEY"
         raise OptionError(f"{name} is a section, so it cannot be {value!r}. Set {hint} instead.")

@@ -10,13 +10,14 @@ import numpy as np
 from . import checkpoints, fit
 from .checkpoints import Checkpoint
 from .config import Config
-from .envs import InputError
+from .envs import InputError, registry
 from .errors import say
 from .history import History
 from .loop import TrainState
 from .repacking import repacked
 from .replay import Replay
 from .saved_run import saved_algorithm, spec_from_notes
+from .stored_arrays import blank
 
 
 def into_next_stage(state: TrainState, old: Config, new: Config, keep: bool | None) -> TrainState:
@@ -46,6 +47,8 @@ class WarmStart:
         if self.replay:
             self.replay.refuse(fit.replay_misfit(self.replay.setting, config.setting))
             changes = fit.reward_changes(self.replay.setting, config.setting, config.env)
+            if self.replay.code != registry.source_digest(config.env):
+                changes = changes or "a change to the world's code"
             if changes and not options.other_rewards:
                 self.replay.refuse(
                     f"its rewards may not hold after {changes}. To learn from them anyway, set "
@@ -86,6 +89,7 @@ class _Source:
         self.checkpoint, notes = checkpoints.first_intact(found, self._with_notes)
         self.setting = fit.Setting(notes["stage_config"], spec_from_notes(notes["spec"]))
         self.history, self.shards = History.from_notes(notes["history"]), notes["shards"]
+        self.code: str = notes["source"]
         self.heads: int = self.setting.tree["algo"].get("ensemble", 1)
         self.lanes = len(self.history.runs) * self.shards
 
@@ -100,17 +104,13 @@ class _Source:
     def runs_for(self, count: int) -> np.ndarray:
         """Run by run if the source has as many. Otherwise, and for any that diverged, its best."""
         live, standings = self.history.live, self.history.runs
-        best = max(
-            live,
-            key=lambda run: (standings[run].best_rank is not None, standings[run].best_rank or 0),
-        )
+        best = self.history.best_run if self.history.best_run in live else live[0]
         paired = count == len(standings)
         return np.array([run if paired and run in live else best for run in range(count)])
 
     def learner(self) -> Any:
         one = jax.eval_shape(saved_algorithm(*self.setting).init, jax.random.key(0))
-        like = jax.tree.map(lambda x: np.empty((self.lanes, *x.shape), x.dtype), one)
-        return self.checkpoint.load("learner", like)
+        return self.checkpoint.load("learner", blank(one, self.lanes))
 
     def replay(self, ours: Replay) -> Replay:
         """Without priorities, which belong to the networks that gave them."""
@@ -123,8 +123,7 @@ class _Source:
 
         one = jax.tree.map(resized, ours._replace(priorities=None))
         one = jax.eval_shape(Replay.prioritised, one) if settings["prioritised"] else one
-        like = jax.tree.map(lambda x: np.empty((self.lanes, *x.shape), x.dtype), one)
-        return self.checkpoint.load("replay", like)._replace(priorities=None)
+        return self.checkpoint.load("replay", blank(one, self.lanes))._replace(priorities=None)
 
 
 def _lane(tree: Any, lane: int) -> Any:

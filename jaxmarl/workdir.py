@@ -60,7 +60,7 @@ def claimed(path: Path) -> Iterator[None]:
 
 def _is_leftover(entry: Path) -> bool:
     empty_checkpoints = entry.name == CHECKPOINTS and entry.is_dir() and not any(entry.iterdir())
-    return entry.name in _HARMLESS or empty_checkpoints
+    return entry.name in _HARMLESS or entry.name.startswith(f"{LOCK}-") or empty_checkpoints
 
 
 def prepare(path: Path, config_yaml: str, step: int | None) -> None:

@@ -85,9 +85,7 @@ def saved_state(folder):
     notes = newest.notes()
     stage = config.by_stage[notes["history"]["stage"]]
     shapes = Program(stage, Placement.of(config, notes["shards"])).shapes
-    rest = newest.load("loop", shapes._replace(learner=None, replay=None))
-    parts = {name: newest.load(name, getattr(shapes, name)) for name in ("learner", "replay")}
-    return jax.device_get(rest._replace(**parts))
+    return jax.device_get(newest.state(shapes))
 
 
 def assert_identical(first, second):

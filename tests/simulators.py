@@ -63,6 +63,7 @@ SPACES = {
     "masked": lambda: spaces.Dict(
         observation=spaces.Box(0, 1, (2,)), action_mask=spaces.MultiBinary(3)
     ),
+    "doubles": lambda: spaces.Box(-0.1, 0.1, (1,), np.float64),
     "text": lambda: spaces.Text(5),
     "unbounded": lambda: spaces.Box(-np.inf, np.inf, (2,)),
 }
@@ -127,3 +128,12 @@ class Leaving:
 
     def close(self):
         pass
+
+
+class LeavingAndResetting(Leaving):
+    def step(self, actions):
+        observations, *rest, infos = super().step(actions)
+        if not self.agents:
+            infos = {agent: {"final_obs": seen} for agent, seen in observations.items()}
+            observations = observations | self.reset()[0]
+        return observations, *rest, infos

@@ -9,7 +9,7 @@ from PIL import Image
 import jaxmarl
 from jaxmarl import envs
 from jaxmarl.algorithms.layers import product
-from jaxmarl.algorithms.options import CONVOLUTIONS
+from jaxmarl.algorithms.options import CONVOLUTIONS, Picture
 from jaxmarl.algorithms.vision import Eye
 from jaxmarl.envs.host.simulator import Simulator
 from jaxmarl.machine import size_of
@@ -37,10 +37,28 @@ def test_the_convolutions_equal_xlas_own():
             "kernel": folded.reshape(1, -1, filters),
             "bias": np.full((1, 1, filters), 0.1),
         }
-    found = Eye(1, images.shape[1:], 1 / 255, layers).apply(
+    found = Eye(1, Picture(1, 45, 39, 2), 1 / 255, layers).apply(
         {"params": params}, images.reshape(1, 3, -1)
     )
     assert_close(found[0], expected.reshape(3, -1), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "frames", "picture"),
+    [
+        ((84, 84), 1, (1, 84, 84, 1)),
+        ((4, 84, 84), 4, (4, 84, 84, 1)),
+        ((4, 84, 84), 1, (4, 84, 84, 1)),
+        ((96, 64, 3), 1, (1, 96, 64, 3)),
+        ((4, 3, 84, 84), 4, (12, 84, 84, 1)),
+        ((4, 84, 84, 3), 1, (4, 84, 84, 3)),
+        ((8, 5, 5), 8, (8, 5, 5, 1)),
+        ((4, 128), 4, None),
+    ],
+)
+def test_which_axes_are_convolved(shape, frames, picture):
+    group = envs.AgentGroup(("agent_0",), "good", shape, (2,), obs_scale=1 / 255)
+    assert Picture.of(group, envs.Spec((group,), frames=frames)) == picture
 
 
 @pytest.mark.parametrize("rows", [7, 768, 1024])

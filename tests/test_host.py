@@ -3,6 +3,7 @@
 import re
 import sys
 
+import gymnasium
 import jax
 import numpy as np
 import psutil
@@ -76,6 +77,47 @@ def test_agents_that_leave_or_join_keep_their_places():
         2,
     )
     assert state.totals["episodes"].sums["return_sum"] == batch.reward.sum()
+
+
+def test_an_episode_ends_where_pettingzoo_resets_at_once_after_an_agent_has_left():
+    simulator = Simulator(hosted("LeavingAndResetting").env)
+    simulator.reset(0)
+    steps = [simulator.step(np.zeros(12, int), seed=0) for _ in range(8)]
+    assert [bool(step.out.done) for step in steps] == [False, False, False, True] * 2
+    assert (steps[3].out.obs.agents[5, 1], steps[3].following.agents[5, 1]) == (4, 0)
+
+
+def test_masks_in_the_info_are_obeyed(tmp_path):
+    name = next(name for name in gymnasium.registry if name.startswith("Taxi"))
+    config = tiny(env={"name": "gymnasium", "id": name, "max_cycles": 30}, algo__name="dqn")
+    policy = jaxmarl.train(config.replace(total_steps=120, eval_episodes=1), tmp_path).policy
+    batch = all_windows(first_lane(saved_state(tmp_path)).replay, 1, 1)
+    assert not batch.obs.action_mask.all()
+    assert np.take_along_axis(batch.obs.action_mask, batch.action[..., None], -1).all()
+    assert policy({"agent_0": 7}, {"agent_0": {"action_mask": np.eye(6)[4]}}) == {"agent_0": 4}
+    with pytest.raises(InputError, match="needs action masks"):
+        policy({"agent_0": 7})
+
+
+def test_actions_at_the_bounds_lie_inside_a_float64_box():
+    simulator = Simulator(hosted("Noise", {"acts": "doubles"}).env)
+    simulator.reset(0)
+    rewards = [simulator.step(np.full((1, 1), share, np.float32)).out.reward for share in (0, 1)]
+    np.testing.assert_allclose(rewards, [[0.1], [-0.1]], rtol=1e-6)
+
+
+def test_a_factory_file_imports_its_neighbours_and_an_edit_is_noticed(tmp_path, capsys):
+    (tmp_path / "neighbour.py").write_text("from tests.simulators import Counting")
+    text = "def make():\n    import neighbour\n    return neighbour.Counting(horizon={})"
+    config = hosted(env={"name": "factory", "factory": f"{tmp_path / 'sim.py'}:make"})
+    for horizon in (3, 4):
+        (tmp_path / "sim.py").write_text(text.format(horizon))
+        if horizon == 4:
+            warm = jaxmarl.load_config(config, {"warm_start.replay": tmp_path / "run"})
+            with pytest.raises(InputError, match="the world's code"):
+                jaxmarl.train(warm, tmp_path / "new")
+        jaxmarl.train(config.replace(total_steps=4 * horizon), tmp_path / "run")
+    assert capsys.readouterr().err.count("code has changed") == 1
 
 
 def test_workers_change_nothing_and_leave_no_process(tmp_path):
@@ -214,6 +256,8 @@ def test_a_host_run_is_evaluated_and_drawn(tmp_path, command):
             },
             "action space",
         ),
+        ({"name": "atari", "game": "joust"}, "one-player"),
+        ({"name": "gymnasium", "id": "X-v0", "kwargs": {"pay": {1: 2}}}, "not text"),
         ({"name": "atari", "game": "pang"}, "Did you mean pong"),
     ],
 )
@@ -286,3 +330,9 @@ def test_the_bridge_shows_mpe2_as_our_own_world_does():
         envs.make("pettingzoo", id="mpe2.simple_tag_v4").spec,
     )
     assert ours == theirs
+
+
+def test_a_policy_from_our_world_is_evaluated_on_the_real_mpe2(finished_run, command):
+    changes = "name=pettingzoo", "id=mpe2.simple_spread_v4", "kwargs.N=2"
+    flags = [f"--config.env.{change}" for change in changes]
+    assert command("eval", finished_run, "--episodes=2", *flags)[0] == 0

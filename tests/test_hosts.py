@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -86,7 +87,9 @@ def test_they_learn_survive_a_kill_and_a_sigterm_and_resume_exactly(tmp_path):
 def test_each_steps_its_own_simulators_for_one_policy(tmp_path):
     log, run = tmp_path / "pids", tmp_path / "run"
     stages = [{"steps": 200}, {"steps": 200, "algo": {"lr": 0.01}}]
-    config = hosted(arguments={"log": str(log)}, num_workers=2, stages=stages, replay__capacity=1000)
+    config = hosted(
+        arguments={"log": str(log)}, num_workers=2, stages=stages, replay__capacity=1000
+    )
     with pair(config, run) as processes:
         finish(processes)
     workers = set(map(int, log.read_text().split())) - {
@@ -130,6 +133,12 @@ def test_a_fault_of_one_ends_both_with_its_message(tmp_path):
 def test_bad_flags_are_named(command, flags, message):
     code, _, errors = command("train", "--config=spread", *flags.split())
     assert (code, message in errors) == (2, True)
+
+
+def test_a_port_in_use_is_named(command):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = f"--coordinator=127.0.0.1:{taken.getsockname()[1]}", "--num_processes=2"
+        assert "already in use" in command("train", "--config=spread", *flags, "--process_id=0")[2]
 
 
 @pytest.mark.parametrize(

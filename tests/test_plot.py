@@ -50,6 +50,14 @@ def test_sweep_points_are_curves_and_folders_of_seeds_are_pooled(tmp_path):
     assert found[0].aligned("seconds")[0].tolist() == [2, 4]
 
 
+def test_seeds_without_a_value_are_counted_and_a_repeated_seed_is_not_pooled(tmp_path, command):
+    sweep = fake_run(tmp_path / "s", [[], [1], [], []], num_seeds=2, sweep={"lr": [0.1, 0.2]})
+    twins = [fake_run(tmp_path / name, [[value]]) for name, value in (("a", 1), ("b", 2))]
+    found = curves.read_curves([sweep, *twins], "eval/return")
+    assert [one.count for one in found] == ["1 of 2", "0 of 2", "1", "1"]
+    assert "0 of 2" in command("plot", sweep, f"--out={tmp_path / 'c.png'}")[1]
+
+
 def test_the_command_draws_and_sums_up(tmp_path, command, finished_run):
     run = fake_run(
         tmp_path / "_a $b^$", [[0, 1], [0, 2], [0, 3], [0, 10], [4]], num_seeds=5, num_envs=1

@@ -63,6 +63,8 @@ def test_a_policy_acts_the_same_in_our_world_and_in_mpe2(finished_run):
             assert actions == {name: own[time, 0] for name, own in rows.action.items()}
     with pytest.raises(InputError, match="does not fit"):
         jaxmarl.rollout(envs.make("simple_tag"), policy)
+    with pytest.raises(InputError, match="must give 2 integers"):
+        jaxmarl.rollout(real, lambda obs: obs.agents[:, 0])
 
 
 WORLDS = {

@@ -1,8 +1,10 @@
+import dataclasses
 import json
 import re
 import shutil
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -40,7 +42,7 @@ def test_a_run_folder_has_config_metrics_and_checkpoints(finished_run):
     assert np.all(np.diff([line["seconds"] for line in lines]) > 0)
     assert lines[-1]["eval/return_sum"] == pytest.approx(2 * lines[-1]["eval/return"])
     assert steps_saved(finished_run) == [400, 800, 1200]
-    assert checkpoints.of_run(finished_run)[0].notes()["format_version"] == 1
+    assert checkpoints.of_run(finished_run)[0].notes()["format_version"] == 2
 
 
 def test_an_extended_run_equals_one_that_was_longer_from_the_start(finished_run, tmp_path, capsys):
@@ -227,3 +229,25 @@ def test_a_batch_that_cannot_fit_is_refused_before_it_is_allocated(tmp_path):
     with pytest.raises(InputError, match=r"needs [\d,.]+ GB.*algo.batch_size"):
         jaxmarl.train(tiny(algo__batch_size=2**24, algo__hidden=16_384), tmp_path)
     assert not fingerprint(tmp_path)
+
+
+@dataclasses.dataclass(frozen=True)
+class Keyed(Counting):
+    """Keeps a key and a bfloat16 in its state."""
+
+    def reset(self, key):
+        state, obs = super().reset(key)
+        return (state, key, jnp.bfloat16(1)), obs
+
+    def step(self, key, state, actions):
+        counted, out = super().step(key, state[0], actions)
+        return (counted, key, state[2] + 1), out
+
+
+def test_any_state_is_saved_and_a_new_metric_does_not_bar_a_resume(tmp_path, monkeypatch):
+    for total in (20, 40):
+        jaxmarl.train(tiny(env={"name": Keyed}, total_steps=total), tmp_path)
+    assert saved_state(tmp_path).collection.episodes.state[2].tolist() == [[2] * 4]
+    monkeypatch.setattr(Keyed, "outcome", lambda self, state: {"time": state[0][0]})
+    result = jaxmarl.train(tiny(env={"name": Keyed}, total_steps=60), tmp_path)
+    assert result.metrics[-1]["train/time"] == 3

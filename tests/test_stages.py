@@ -52,9 +52,18 @@ def test_a_resume_in_any_stage_changes_nothing(whole, tmp_path, capsys):
     assert untimed_metrics(tmp_path)[-1]["eval/return"] == whole.metrics[-1]["eval/return"]
 
 
+def test_a_later_stage_is_redone_from_the_end_of_an_earlier_one(whole, tmp_path):
+    source = whole.workdir / "checkpoints" / "400"
+    assert jaxmarl.train(staged(total_steps=600), tmp_path / "a", source).metrics[-1]["stage"] == 1
+    redone, first = (jaxmarl.load_policy(run, 600) for run in (tmp_path / "a", whole.workdir))
+    assert_identical(redone.params, first.params)
+    with pytest.raises(InputError, match="has finished"):
+        jaxmarl.train(staged(stages__2__algo__lr=0.1), tmp_path / "b", whole.workdir)
+
+
 def test_the_networks_are_carried_and_the_replay_can_be(tmp_path):
     later = {"steps": 40, "env": {"curriculum_stage": 1}, "keep_replay": True}
-    jaxmarl.train(staged([{"steps": 100}, later]), tmp_path)
+    jaxmarl.train(staged([{"steps": 100}, later], total_steps=None), tmp_path)
     assert (saved_state(tmp_path).replay.next >= 0).sum() == 140
     assert_identical(*(jaxmarl.load_policy(tmp_path, step).params for step in (100, 140)))
 
@@ -65,6 +74,16 @@ def test_total_steps_default_to_the_stages_sum_and_values_are_resolved():
     config = jaxmarl.load_config(base | {"stages": stages}, {"stages.0.algo.gamma": "0.5"})
     assert config.total_steps == 1500
     assert [(one.algo.gamma, one.algo.lr) for one in config.by_stage] == [(0.5, 1e-3), (0.95, 1e-2)]
+    assert jaxmarl.load_config(config, {"stages.1.steps": 700}).total_steps == 1700
+    assert jaxmarl.load_config(config, {"total_steps": 1700}).steps_of(1) == 700
+    assert (
+        jaxmarl.load_config(config, {"stages": "None", "total_steps": 9}).by_stage[0].algo.gamma
+        == 0.95
+    )
+    with pytest.raises(InputError, match="every stage sets it"):
+        jaxmarl.load_config(config, {"stages.1.algo.gamma": 0.1, "algo.gamma": 0.2})
+    with pytest.raises(InputError, match="total_steps must be given"):
+        jaxmarl.load_config(config, {"stages.1.steps": None})
     assert config.stages[1].algo == {"lr": 0.01}
 
 

@@ -1,5 +1,7 @@
 """The target-velocity task."""
 
+import json
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -70,6 +72,15 @@ def test_the_disc_by_hand_and_its_unshaped_evaluation():
         out = world.step(jax.random.key(0), state, push)[1]
         assert [out.reward[0], *out.obs.agents[0]] == pytest.approx([reward, 0.8, 0, 3, 0, 2.2, 0])
     assert jaxmarl.rollout(env, steps=3, frames=True).frames[2].std() > 0
+
+
+def test_the_best_runner_is_the_fastest_and_a_baseline_plays_the_last_stage(command, tmp_path):
+    assert envs.make("target_velocity", reward_type="RunFastest").held_out(1).objective == "speed"
+    text = "{env: {name: target_velocity, max_cycles: 1}, stages: [{env: {target_v: 30}}]}"
+    (tmp_path / "c.yaml").write_text(text)
+    words = "eval", "--policy=pd", f"--config={tmp_path / 'c.yaml'}", "--json"
+    assert json.loads(command(*words)[1])["return"] == pytest.approx(10 - 29.2**2 - 0.001)
+    assert "no effect on the score" in command(*words, "--config.env.vel_penalty_coeff=2")[2]
 
 
 class Cart(gymnasium.Env):

@@ -43,6 +43,8 @@ class Atari(HostWorld):
         if self.game not in (games := roms.get_all_rom_ids()):
             raise InputError(f"env.game cannot be {self.game!r}. {suggest(self.game, games)}")
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+        if not ale.ALEInterface.isSupportedROM(roms.get_rom_path(self.game)):  # ALE would exit.
+            raise InputError(f"env.game cannot be {self.game!r}: it has no one-player mode")
         env = require("ale_py.env", "atari").AtariEnv(
             self.game,
             obs_type="grayscale",
@@ -50,7 +52,8 @@ class Atari(HostWorld):
             repeat_action_probability=self.sticky_actions,
             **render,
         )
-        env = wrappers.AtariPreprocessing(env, noop_max=self.noop_max)
+        can_wait = env.get_action_meanings()[0] == "NOOP"
+        env = wrappers.AtariPreprocessing(env, noop_max=self.noop_max * can_wait)
         if self.epsilon:
             env = wrappers.TransformAction(env, _trembling(env, self.epsilon), None)
         return wrappers.TransformReward(env, np.sign) if self.clip_rewards else env

@@ -28,18 +28,14 @@ class Pool:
     """The results do not depend on the number of workers."""
 
     def __init__(self, world: HostWorld, size: int, workers: int = 0, render: bool = False) -> None:
-        self.size = size
-        self._parts: list[_Here | _Worker] = []
-        try:
-            for _ in range(min(workers, size)):
-                self._parts.append(_Worker(world, render))
-        except BaseException:
-            self.close()
-            raise
-        self._parts = self._parts or [_Here(world, render)]
+        """Starts nothing until it is called."""
+        self.world, self.size, self.workers, self.render = world, size, min(workers, size), render
+        self._parts: list[_Here | _Worker] = [] if workers else [_Here(world, render)]
 
     def call(self, method: str, calls: Calls) -> list[Any]:
         """Calls a method of `Simulator` on some of them. The results are in the order given."""
+        while len(self._parts) < self.workers:
+            self._parts.append(_Worker(self.world, self.render))
         for place, part in enumerate(self._parts):
             part.send(method, {n: calls[n] for n in calls if n % len(self._parts) == place})
         results = {number: one for part in self._parts for number, one in part.receive().items()}
@@ -152,6 +148,7 @@ def serve() -> None:
 
     threading.Thread(target=end_with_trainer, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: None)  # A scheduler sends it to every process.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     connection = Connection(int(sys.argv[1]))
     name, options, render = connection.recv()
     with (

@@ -43,24 +43,24 @@ class Simulator:
         self._no_metrics = np.zeros(len(world.reported), np.float32)
 
     def reset(self, seed: int) -> Observation:
-        observations, _ = self.env.reset(seed=int(seed))
+        observations, infos = self.env.reset(seed=int(seed))
         self._live, self._time = list(self.env.agents), 0
-        obs = self._observe({agent: observations[agent] for agent in self._live})
+        self.masks_in_info = any("action_mask" in infos.get(agent, ()) for agent in self._live)
+        obs = self._observe({agent: observations[agent] for agent in self._live}, infos)
         self._present = np.array(obs.active)
         return obs._replace(agents=self._stack.begin(obs.agents))  # type: ignore[arg-type]
 
     def step(self, actions: np.ndarray, seed: int | None = None) -> Step:
         """With a `seed`, an episode that ends is followed by a new one."""
-        own = self._translator.own_actions(actions, [str(agent) for agent in self._live])
-        observations, rewards, terminations, truncations, infos = self.env.step(
-            dict(zip(self._live, own.values(), strict=True))
-        )
+        own = self._translator.own_actions(actions, self._live)
+        observations, rewards, terminations, truncations, infos = self.env.step(own)
         self._time += 1
         reward, goes_on = np.zeros(len(self._rows), np.float32), np.zeros(len(self._rows), bool)
         seen, ended = {}, set()
         for agent in self._live:
             row = self._rows[agent]
-            reward[row], goes_on[row] = rewards.get(agent, 0), not terminations.get(agent)
+            reward[row] = np.asarray(rewards.get(agent, 0)).item()
+            goes_on[row] = not terminations.get(agent)
             if terminations.get(agent) or truncations.get(agent) or agent not in observations:
                 ended.add(agent)
             if agent in observations:
@@ -72,12 +72,14 @@ class Simulator:
             self._refuse("reward", ~np.isfinite(reward))
         listed = set(self.env.agents)
         ended |= {agent for agent in self._live if agent not in listed}
-        seen |= {agent: observations[agent] for agent in self.env.agents if agent not in self._live}
+        # If all have ended and yet are listed, the library has already begun another episode.
+        if len(ended) < len(self._live) or not ended & listed:
+            seen |= {one: observations[one] for one in self.env.agents if one not in self._live}
         self._live = [agent for agent in seen if agent not in ended]
         if self._time >= self.world.max_cycles:
             self._live = []
 
-        obs, live = self._observe(seen), np.zeros_like(goes_on)
+        obs, live = self._observe(seen, infos), np.zeros_like(goes_on)
         live[[self._rows[agent] for agent in self._live]] = True
         goes_on |= live
         self._present = self._present | live
@@ -98,8 +100,8 @@ class Simulator:
     def close(self) -> None:
         self.env.close()
 
-    def _observe(self, observations: dict[Any, Any]) -> Observation:
-        obs = self._translator.observation({str(key): x for key, x in observations.items()})
+    def _observe(self, observations: dict[Any, Any], infos: Any) -> Observation:
+        obs = self._translator.observation(observations, infos)
         if obs.agents.dtype.kind == "f" and not np.isfinite(obs.agents).all():
             self._refuse(
                 "observation", ~np.isfinite(obs.agents.reshape(len(obs.agents), -1)).all(1)

@@ -81,7 +81,13 @@ def _observing(name: str, space: Any) -> dict[str, Any]:
 
 def _acting(name: str, space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f":  # type: ignore[union-attr]
-        return {"heads": (space.low.size,), "low": frozen(space.low), "high": frozen(space.high)}
+        low, high = space.low.astype(np.float32), space.high.astype(np.float32)
+        if low.ndim == 1 and (low == 0).all() and (high == 1).all():  # as in the JAX worlds
+            return {"heads": (low.size,)}
+        # Rounded inwards, so that a float32 action at a bound lies inside a float64 space.
+        low = np.where(low < space.low, np.nextafter(low, high), low)
+        high = np.where(high > space.high, np.nextafter(high, low), high)
+        return {"heads": (low.size,), "low": frozen(low), "high": frozen(high)}
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         heads = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         if math.prod(heads) <= MAX_CHOICES:

@@ -4,7 +4,9 @@ import abc
 import contextlib
 import dataclasses
 import functools
+import importlib.util
 import inspect
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,8 +42,11 @@ class HostWorld(World):
         require("gymnasium", "host")
         from .simulator import Simulator
 
-        with contextlib.closing(Simulator(self)) as simulator:
-            return simulator.spec
+        with explained("The simulator"), contextlib.closing(Simulator(self)) as simulator:
+            simulator.reset(0)
+            spec = simulator.spec
+        simple = not spec.continuous and all(len(group.heads) == 1 for group in spec.groups)
+        return dataclasses.replace(spec, masked=spec.masked or (simple and simulator.masks_in_info))
 
     def outcome(self, state: Any) -> dict[str, jax.Array]:
         return {name: state.metrics[place] for place, name in enumerate(self.reported)}
@@ -112,8 +117,10 @@ class Factory(HostWorld):
 
 def open_gymnasium(name: str, arguments: dict[str, Any]) -> Any:
     gymnasium = require("gymnasium", "host")
-    if name.startswith("ALE/"):
+    if name.startswith("ALE/") or "NoFrameskip" in name:
         require("ale_py", "atari")
+    elif name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
+        require("ale_py", "atari")  # which registers its games
     if "envs.mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
         require("mujoco", "mujoco").set_mju_user_warning(_warn_once)
     with explained(f"Making {name}"):
@@ -139,6 +146,9 @@ def factory_path(path: str) -> str:
 
 
 def open_factory(path: str, arguments: dict[str, Any], render: dict[str, str]) -> Any:
+    source = Path(path.rpartition(":")[0])
+    if source.suffix == ".py" and str(source.parent) not in sys.path:
+        sys.path.append(str(source.parent))  # The simulator may import its neighbours at any time.
     factory = imported(path)
     with explained(path):
         if render:

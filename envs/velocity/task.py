@@ -49,14 +49,24 @@ class VelocityTask(Options):
         {"max_cycles", "stage", "target_v", "change_every", "discrete_data", "discrete_bin"}
     )
 
+    shaping_options: ClassVar[frozenset[str]] = frozenset(
+        {"reward_type", "act_penalty_lowerbound", "act_penalty_coeff", "vel_penalty_coeff"}
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         under = f"with reward_type {self.reward_type}"
         self.refuse_unless(self.reward_type == "Round2", "stage", under)
         for option in ("act_penalty_lowerbound", "act_penalty_coeff", "vel_penalty_coeff"):
             self.refuse_unless(self.reward_type != "RunFastest", option, under)
-        self.refuse_unless(self.stage > 0, "discrete_data", "in stage 0")
+        for option in ("discrete_data", "change_every"):
+            self.refuse_unless(self.stage > 0, option, "in stage 0")
         self.refuse_unless(self.discrete_data, "discrete_bin", "without discrete_data")
+
+    @property
+    def objective(self) -> str:
+        """The score would prefer a runner who keeps to the target."""
+        return "speed" if self.reward_type == "RunFastest" else "return"
 
     def unshaped(self) -> Self:
         """The competition's score and its distribution of targets."""

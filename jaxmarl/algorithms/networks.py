@@ -10,7 +10,7 @@ import numpy as np
 
 from ..envs import AgentGroup, Spec
 from .layers import Dense
-from .options import LearnerOptions
+from .options import LearnerOptions, Picture
 from .vision import Eye
 
 
@@ -44,10 +44,11 @@ def group_networks(options: LearnerOptions, spec: Spec, outputs: list[int]) -> l
 
 def eye_for(options: LearnerOptions, spec: Spec, group: AgentGroup, copies: int) -> Eye | None:
     """None where observations go into the dense layers as they are."""
-    layers = options.convolutions_for(group.obs_shape)
+    picture = Picture.of(group, spec)
+    layers = options.convolutions_for(picture)
     if not layers and spec.obs_dtype == "float32" and group.obs_scale == 1:
         return None
-    return Eye(copies, group.obs_shape, group.obs_scale, layers)
+    return Eye(copies, picture, group.obs_scale, layers)
 
 
 def initial_params(key: jax.Array, build: Callable[[jax.Array], Any]) -> Any:

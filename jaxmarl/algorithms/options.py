@@ -1,9 +1,10 @@
 """The `algo` section of a config. Light to import, so that a bad config is refused quickly."""
 
 import dataclasses
+import math
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
-from ..envs import Spec
+from ..envs import AgentGroup, Spec
 from ..envs.options import NonNegative, OptionError, Options, Positive, Range, Share
 
 MAX_STEPS = 10**15
@@ -22,11 +23,24 @@ class Picture(NamedTuple):
     after: int
 
     @classmethod
-    def of(cls, shape: tuple[int, ...]) -> "Picture":
-        """Of three axes, the shorter end is the channels. Four are stacked colour frames."""
-        if len(shape) == 4:
-            return cls(*shape)
-        return cls(*shape, 1) if shape[0] < shape[2] else cls(1, *shape)
+    def of(cls, group: AgentGroup, spec: Spec) -> "Picture | None":
+        """None unless it is an image. Of three axes, the shorter end is the channels."""
+        shape = group.obs_shape[spec.frames > 1 :]
+        if len(shape) == 2 and group.obs_scale != 1:  # grey pixels
+            return cls(spec.frames, *shape, 1)
+        if len(shape) not in (3, 4):
+            return None
+        *stacks, first, middle, last = shape
+        before = spec.frames * math.prod(stacks)
+        return (
+            cls(before * first, middle, last, 1)
+            if first < last
+            else cls(before, first, middle, last)
+        )
+
+    @property
+    def side(self) -> int:
+        return min(self.height, self.width)
 
 
 class Convolution(NamedTuple):
@@ -82,30 +96,22 @@ class LearnerOptions(Options):
 
     def check(self, spec: Spec) -> None:
         """Refuses what cannot apply to this world."""
-        sides = [side for group in spec.groups if (side := _shorter_side(group.obs_shape))]
+        sides = [one.side for group in spec.groups if (one := Picture.of(group, spec))]
         self.refuse_unless(bool(sides), "convolutions", "without image observations")
-        if self.convolutions != "auto" and min(sides) < (
-            least := CONVOLUTIONS[self.convolutions][0]
-        ):
+        least = CONVOLUTIONS.get(self.convolutions, (0,))[0]
+        if min(sides, default=0) < least:
             raise OptionError(f"convolutions {self.convolutions} need images of {least}x{least}")
 
-    def convolutions_for(self, obs_shape: tuple[int, ...]) -> tuple[Convolution, ...]:
-        side = _shorter_side(obs_shape)
-        fitting = {name: layers for name, (least, layers) in CONVOLUTIONS.items() if side >= least}
-        return (
-            next(iter(fitting.values()))
-            if self.convolutions == "auto"
-            else fitting.get(self.convolutions, ())
-        )
+    def convolutions_for(self, picture: Picture | None) -> tuple[Convolution, ...]:
+        if picture is None:
+            return ()
+        if self.convolutions != "auto":
+            return CONVOLUTIONS[self.convolutions][1]
+        return next(layers for least, layers in CONVOLUTIONS.values() if picture.side >= least)
 
     @property
     def heads(self) -> int:
         return 1
-
-
-def _shorter_side(obs_shape: tuple[int, ...]) -> int:
-    """Of an image. Anything else has 0."""
-    return min(Picture.of(obs_shape)[1:3]) if len(obs_shape) in (3, 4) else 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,16 +29,16 @@ class Eye(nn.Module):
     """[count, batch, values] of any type -> [count, batch, features]."""
 
     copies: int
-    shape: tuple[int, ...]
+    picture: Picture | None
     scale: float
     layers: tuple[Convolution, ...]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if not self.layers:
+        if self.picture is None or not self.layers:
             return x.astype(jnp.float32) if self.scale == 1 else x * jnp.float32(self.scale)
         count, batch = x.shape[:2]
-        x = x.reshape(count * batch, *Picture.of(self.shape))
+        x = x.reshape(count * batch, *self.picture)
         for depth, layer in enumerate(self.layers):
             x = patches(x, layer)
             places = x.shape[1:3]

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .. import machine
-from ..config import make_env
+from ..config import Config, make_env
 from ..config_files import load_tree, nested
 from ..envs import Environment, InputError, Spec, World
 from ..envs.checks import check_shapes
 from ..envs.options import convert, suggest
 from ..players import Player, baseline_player, mixed_player, trained_player
-from ..trees import section
+from ..trees import reconciled, section
 
 if TYPE_CHECKING:
     from ..policy import Policy
@@ -44,13 +44,20 @@ def set_up(
             raise InputError(
                 "Give a run folder, or a baseline and a world: --policy=random --config=spread"
             )
-        env = make_env(section(load_tree(config or {}, overrides), "env"))
+        tree = load_tree(config or {}, overrides)
+        values = section(tree, "env")
+        if tree.get("stages"):  # The last one is the task.
+            last = Config.from_tree(tree).by_stage[-1].to_tree()["env"]
+            values = reconciled("env", last, changes)
+        env = make_env(values)
         if isinstance(env, Environment):
             check_shapes(env)
-        return _baseline_match(env.unshaped(), policy)
+        return _baseline_match(_as_asked(env.unshaped(), env, changes), policy)
     if config is not None:
         raise InputError("A run has its own config. Change its world with --config.env.KEY=VALUE.")
 
+    if folder is None and run is not None:
+        raise InputError("--run has no effect on a --team. Write --team=NAME=FOLDER:N.")
     guests = [_guest(one, checkpoint) for one in team or ()]
     trained = guests[0][1] if folder is None else load(folder, checkpoint, run)
     env = world_of(trained, changes)
@@ -93,14 +100,17 @@ def load(folder: str, checkpoint: str | None, run: str | None = None) -> "Policy
 
 
 def world_of(policy: "Policy", changes: dict[str, Any]) -> World:
-    return _held_out(policy.make_env(**changes), changes)
+    env = policy.make_env(**changes)
+    return _as_asked(env.held_out(2), env, changes)  # not the starts that picked the best policy
 
 
-def _held_out(env: World, changes: dict[str, Any]) -> World:
-    """With other starts than those that picked the best policy, but for what was asked for."""
-    held_out, asked = env.held_out(2), changes.keys() - {"name"}
-    undone = {key: x for key in asked if (x := getattr(env, key)) != getattr(held_out, key)}
-    return held_out.replace(**undone) if undone else held_out
+def _as_asked(evaluated: World, env: World, changes: dict[str, Any]) -> World:
+    """Turning `env` into the world to evaluate in must not undo the user's changes."""
+    for key in env.shaping_options & changes.keys() if "shaped" not in changes else ():
+        raise InputError(f"env.{key} has no effect on the score. Add --config.env.shaped=true.")
+    asked = changes.keys() - {"name"}
+    undone = {key: x for key in asked if (x := getattr(env, key)) != getattr(evaluated, key)}
+    return evaluated.replace(**undone) if undone else evaluated
 
 
 def sides(spec: Spec) -> dict[str, list[int]]:

@@ -49,7 +49,7 @@ def run_command(
     print(f"{metric} at each seed's end: the interquartile mean, and its 95 % bootstrap interval.")
     print(_summary(curves))
     with matplotlib.rc_context(STYLE), replacing(path) as scratch:
-        _figure(curves, x, metric).savefig(scratch, dpi=200)
+        _figure([one for one in curves if one.seeds], x, metric).savefig(scratch, dpi=200)
 
 
 def _figure(curves: list[Curve], x: str, metric: str) -> Any:
@@ -69,7 +69,7 @@ def _figure(curves: list[Curve], x: str, metric: str) -> Any:
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     legend = axes.legend(lines, ["curve"] * len(lines), **place)
     for text, curve in zip(legend.get_texts(), curves, strict=True):  # A label may start with _.
-        text.set_text(curve.label + f" ({len(curve.seeds)} seeds)" * (len(curve.seeds) > 1))
+        text.set_text(curve.label + f" ({curve.count} seeds)" * (len(curve.numbers) > 1))
     return figure
 
 
@@ -78,12 +78,16 @@ def _summary(curves: list[Curve]) -> str:
         ["", "seeds", "ended early", "steps", "seconds", "IQM", "interval", "lowest", "highest"]
     ]
     for curve in curves:
+        if not curve.seeds:
+            rows.append([curve.label, curve.count, *[""] * 7])
+            continue
         steps, seconds, values = np.array([seed[-1] for seed in curve.seeds]).T
         low, high = interval(values[None])[:, 0]
-        counts = len(values), (steps < steps.max()).sum(), steps.max(), seconds.max()
+        counts = (steps < steps.max()).sum(), steps.max(), seconds.max()
         rows.append(
             [
                 curve.label,
+                curve.count,
                 *(f"{count:,.0f}" for count in counts),
                 f"{interquartile_mean(values):.3f}",
                 f"{low:.3f} to {high:.3f}" if len(values) > 1 else "",

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from ..config import Seed
-from ..envs import Environment, InputError
+from ..envs import Environment, InputError, SimulatorError
 from ..envs.options import Range, convert
 from ..players import episode_states
 from .output import output_path, replacing
@@ -33,7 +33,11 @@ def run_command(
     match = set_up(folder, **flags)
     last = convert(frame, Annotated[int, Range(0)] | None, "--frame")
     draw = _draw_states if isinstance(match.env, Environment) else _capture_frames
-    images, steps = draw(match, number, last)
+    try:
+        images, steps = draw(match, number, last)
+    except SimulatorError as error:
+        hint = " Without a display, set MUJOCO_GL=egl or osmesa." * ("OpenGL" in str(error))
+        raise SimulatorError(f"{error}{hint}") from error
     if last is not None and last > steps:
         raise InputError(f"--frame must be at most {steps:,}, where the episode ends")
 
