@@ -15,6 +15,7 @@ import numpy as np
 import jaxmarl
 from jaxmarl import envs
 from jaxmarl.envs.velocity.particle import pd_controller
+from jaxmarl.envs.velocity.task import DRAWS
 from jaxmarl.evaluation import Referee, score
 from jaxmarl.players import baseline_player, trained_player
 
@@ -61,6 +62,13 @@ def cheetah(seeds: list[int], runs: Path, only: str | None, out: str | None) -> 
     last, steps = tree["stages"][-1], tree["total_steps"]
     alone = last | {"steps": steps, "algo": last["algo"] | {"lr_decay_steps": steps}}
     recipes = {"curriculum": tree, "alone": tree | {"stages": [alone]}}
+    task = envs.make("target_velocity", stage=3)
+    draws = np.random.default_rng(REPORT_SEED).random((1000, *DRAWS))
+    targets = [task.targets(one, dimensions=1) for one in draws]
+    off = np.mean(
+        [abs(one.at(time)[0] - task.target_v) for one in targets for time in range(5, 1000, 10)]
+    )
+    print(f"Holding the first target exactly would give a speed error of {off:.3f}")
     for seed, name in itertools.product(seeds, [only] if only else recipes):
         file, folder = runs / f"{name}-{seed}.yaml", runs / f"{name}-{seed}"
         file.write_text(jaxmarl.load_config(recipes[name], {"seed": seed}).to_yaml())
@@ -71,22 +79,24 @@ def cheetah(seeds: list[int], runs: Path, only: str | None, out: str | None) -> 
 
 
 def plot_speed(folder: Path, out: str) -> None:
-    """The first three episodes, unpicked."""
+    """The first three episodes, with the training's binned targets, which range the widest."""
     from matplotlib.figure import Figure
 
     policy = jaxmarl.load_policy(folder)
-    env = policy.make_env().unshaped()
+    env = policy.make_env()
     seen = jaxmarl.rollout(env, policy, steps=env.max_cycles, num_envs=3).observation["agent_0"]
     figure = Figure((9, 2.6), layout="constrained")
     for axes, (target, error) in zip(
         figure.subplots(1, 3, sharey=True), seen.T[-2:].swapaxes(0, 1), strict=True
     ):
-        axes.plot(target - error, linewidth=0.6, label="actual")
+        axes.plot(target - error, linewidth=0.5, alpha=0.35, color="C0", label="actual")
+        mean = np.convolve(target - error, np.ones(20) / 20, "valid")
+        axes.plot(np.arange(len(mean)) + 10, mean, color="C0", label="over 1 s")
         axes.plot(target, color="black", label="target")
         axes.set(xlabel="Step")
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set(ylabel="Speed, m/s")
-    figure.axes[0].legend(frameon=False, ncols=2)
+    figure.axes[0].legend(frameon=False, ncols=3, columnspacing=0.8, handlelength=1)
     figure.savefig(out, dpi=120)
 
 

@@ -34,7 +34,8 @@ class ParallelWorld(pettingzoo.ParallelEnv):
             raise InputError(f"render_mode must be None or rgb_array, not {render_mode!r}")
         self.world, self.render_mode, spec = jax.device_put(world), render_mode, world.spec
         self.metadata = {"name": type(world).__name__, "render_modes": ["rgb_array"]}
-        self.possible_agents, self.agents = list(spec.names), []
+        self.possible_agents = list(spec.names)
+        self.agents: list[str] = []
         self._spec, self._translator, self._rng = spec, Translator(spec), seeding.np_random()[0]
         self.observation_spaces, self.action_spaces = {}, {}
         for group in spec.groups:
@@ -98,7 +99,8 @@ class ParallelWorld(pettingzoo.ParallelEnv):
         joined = np.zeros((spec.num_agents, spec.vector_size), np.float32)
         for row, name in zip(joined, self.possible_agents, strict=True):
             if name in self.agents:
-                action, space = actions.get(name), self.action_spaces[name]
+                action: Any = actions.get(name)
+                space = self.action_spaces[name]
                 fits = np.shape(action) == space.shape if spec.continuous else action in space
                 if not fits:
                     raise InputError(f"{name} needs an action from {space}, not {action!r}")

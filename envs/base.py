@@ -142,7 +142,6 @@ def random_actions(env: "World", key: jax.Array, state: Any, obs: Observation) -
 class World(Options, abc.ABC):
     """What JAX environments and host simulators have in common. Its fields are its options."""
 
-    objective: ClassVar[str] = "return"  # or a key of `outcome`: the best policy has the most
     # Options that choose which episodes are played, and leave each step's outcome as it is.
     episode_options: ClassVar[frozenset[str]] = frozenset({"max_cycles"})
     shaping_options: ClassVar[frozenset[str]] = frozenset()  # without effect once `unshaped`
@@ -150,6 +149,11 @@ class World(Options, abc.ABC):
     @property
     @abc.abstractmethod
     def spec(self) -> Spec: ...
+
+    @property
+    def objective(self) -> str:
+        """The return, or a key of `outcome`: the best policy has the most."""
+        return "return"
 
     @property
     def learner_spec(self) -> Spec:

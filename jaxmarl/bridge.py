@@ -112,4 +112,4 @@ class HostCollector(StepCollector):
         return Collection(episodes, rows, heads, failed), replay, totals
 
     def _seeds(self, key: jax.Array) -> jax.Array:
-        return jax.random.bits(key, self.num_envs, jnp.uint32) >> 1  # Some take only 31 bits.
+        return jax.random.bits(key, (self.num_envs,), jnp.uint32) >> 1  # Some take only 31 bits.

@@ -121,7 +121,7 @@ class StepCollector:
     def draw_heads(self, key: jax.Array) -> jax.Array | None:
         if self.heads == 1:
             return None
-        return jax.random.randint(jax.random.fold_in(key, 0), self.num_envs, 0, self.heads)
+        return jax.random.randint(jax.random.fold_in(key, 0), (self.num_envs,), 0, self.heads)
 
     def next_heads(self, key: jax.Array, collection: Collection, out: StepOutput) -> Any:
         return select(out.done, self.draw_heads(key), collection.heads)

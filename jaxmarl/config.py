@@ -101,10 +101,8 @@ class Config(Options):
         return [self._in_stage(number) for number in range(len(self.stages))] or [self]
 
     def _in_stage(self, number: int) -> "Config":
-        stage, tree = (
-            self.stages[number],
-            self.to_tree() | {"stages": None, "total_steps": self.total_steps},
-        )
+        stage, tree = self.stages[number], self.to_tree()
+        tree.update(stages=None, total_steps=self.total_steps)
         if number > 0:
             del tree["warm_start"]
         if stage.stop_return is not None or number < len(self.stages) - 1:

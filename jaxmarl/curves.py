@@ -81,7 +81,7 @@ def _of_folder(folder: Path, metric: str) -> list[Curve]:
         raise InputError(f"{folder} is not a run: it needs {workdir.METRICS} and {workdir.CONFIG}")
     lines, points = workdir.read_metrics(folder), collections.defaultdict(list)
     for line in lines:
-        if type(value := line.get(metric)) in (int, float) and math.isfinite(value):
+        if type(value := line.get(metric, math.nan)) in (int, float) and math.isfinite(value):
             points[line.get("run", 0)].append((line["step"], line["seconds"], value))
     if not points:
         known = sorted({key for line in lines for key in line if "/" in key})

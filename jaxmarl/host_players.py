@@ -40,7 +40,8 @@ class HostEpisodes:
         results = []
         for place in range(len(jax.tree.leaves(casts)[0])):
             cast = jax.device_put(jax.tree.map(lambda leaf, at=place: leaf[at], casts))
-            last, returns = {}, [np.zeros(())] * len(numbers)
+            last: dict[int, Any] = {}
+            returns = [np.zeros(())] * len(numbers)
             for steps in self.steps(cast, numbers):
                 last |= steps
                 for slot, step in steps.items():

@@ -53,5 +53,5 @@ def _padded(replay: Replay, capacity: int) -> Replay:
 
     obs, outcome = pad((replay.obs, replay.outcome), 0)
     next_rows, previous = pad((replay.next, replay.previous), UNLINKED)
-    cursor, size = np.int32([replay.capacity % capacity, replay.capacity])
-    return Replay(obs, outcome, next_rows, cursor, size, None, previous)
+    ends: Any = np.array([replay.capacity % capacity, replay.capacity], np.int32)
+    return Replay(obs, outcome, next_rows, ends[0], ends[1], None, previous)

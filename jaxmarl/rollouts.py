@@ -123,7 +123,7 @@ def _in_jax(
 
 
 def _drawn(env: Environment, states: Any, done: np.ndarray) -> np.ndarray:
-    def state_at(time: int, slot: int) -> Any:
+    def state_at(time: Any, slot: int) -> Any:
         return jax.tree.map(lambda leaf: leaf[time, slot], states)
 
     columns = []

@@ -95,7 +95,7 @@ class Runner:
     def __init__(self, config: Config, folder: Path, started: float, profile: bool) -> None:
         self.config, self.folder, self.started, self.profile = config, folder, started, profile
         self.saved_at, self.stop_asked = 0, False
-        self.cleanup = contextlib.ExitStack()
+        self.stage_cleanup = contextlib.ExitStack()
 
     @property
     def step(self) -> int:
@@ -116,10 +116,10 @@ class Runner:
         return self.step >= self.config.total_steps or (last and self.stage_over)
 
     def run(self, restore: Path | None) -> Result:
-        with self.cleanup:
+        with contextlib.ExitStack() as claim, self.stage_cleanup:
             with hosts.together():
                 if hosts.is_leader():
-                    self.cleanup.enter_context(workdir.claimed(self.folder))
+                    claim.enter_context(workdir.claimed(self.folder))
             hosts.require_shared(self.folder)
             with hosts.together():
                 start = find_start(self.config, self.folder, restore)
@@ -151,12 +151,10 @@ class Runner:
         return Result(self.folder, self.step, best.best_return)
 
     def _enter(self, stage: int, has_replay: bool = False) -> None:
-        if hasattr(self, "training"):
-            self.training.close()
-        else:
-            self.cleanup.callback(lambda: hasattr(self, "training") and self.training.close())
+        self.stage_cleanup.close()
         with hosts.together():
             self.training = Training(self.config, stage, self.placement, has_replay)
+        self.stage_cleanup.callback(self.training.close)
 
     def _begin(self, warm_start: WarmStart) -> None:
         self._enter(0)
@@ -170,9 +168,8 @@ class Runner:
         def read(checkpoint: checkpoints.Checkpoint) -> checkpoints.Checkpoint:
             with hosts.together():
                 history = History.from_notes(checkpoint.notes()["history"])
-            if not hasattr(self, "history") or history.stage != self.history.stage:
-                self._enter(history.stage)
             self.history = history
+            self._enter(history.stage)
             with hosts.together():
                 history.best_policies = self.training.load(checkpoint)
             return checkpoint
@@ -269,7 +266,7 @@ class Runner:
         votes = hosts.from_each(np.int32([min(fitting, 2**30), max(self.signals, default=0)]))
         if not self.signals and votes[:, 1].any():
             self.signals.append(int(votes[:, 1].max()))  # What stops one process stops all.
-        self.stop_asked = votes[:, 1].any()
+        self.stop_asked = bool(votes[:, 1].any())
         # Once updates begin, iterations take much longer.
         return 1 if training.iteration == warmup else max(1, int(votes[:, 0].min()))
 

@@ -20,7 +20,7 @@ def spec_to_notes(spec: Spec) -> dict[str, Any]:
 
 def spec_from_notes(notes: dict[str, Any]) -> Spec:
     groups = tuple(AgentGroup(**frozen(group)) for group in notes["groups"])
-    return Spec(**notes | {"groups": groups})
+    return dataclasses.replace(Spec(**notes), groups=groups)
 
 
 def saved_algorithm(config: dict[str, Any], spec: Spec) -> Any:

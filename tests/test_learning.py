@@ -1,7 +1,9 @@
 """The bundled recipes learn, and what they learn works in the real simulators."""
 
+import json
 import os
 
+import numpy as np
 import pytest
 
 import jaxmarl
@@ -55,3 +57,27 @@ def test_a_briefly_trained_dispatcher_beats_shortest_paths_in_the_real_flatland(
 
     shortest = arrived(lambda env: dict(enumerate(reference.shortest_path_actions(env))))
     assert arrived(policy.flatland_actions) > max(0.8, shortest + 0.15)
+
+
+def test_cartpole_is_balanced_in_gymnasiums_own(tmp_path):
+    policy = jaxmarl.train("cartpole", tmp_path).policy
+    rows = jaxmarl.rollout(policy.make_env(), policy, steps=476, num_envs=8)
+    assert rows.done.any(0).mean() < 0.25
+
+
+def test_the_disc_follows_its_targets_better_than_the_pd_controller(tmp_path, command):
+    jaxmarl.train(jaxmarl.load_config("target_velocity", {"stages.1.steps": 50_000}), tmp_path)
+    scores = json.loads(command("eval", tmp_path, "--episodes=64", "--json")[1])
+    assert scores["return"] > scores["baselines"]["pd"]["return"] > 9980
+
+
+def test_the_cheetah_is_paid_for_the_speed_that_mujoco_reports():
+    pytest.importorskip("mujoco")
+    body = jaxmarl.load_config("half_cheetah").by_stage[-1].env.unshaped().open()
+    body.reset(seed=0)
+    before = body.unwrapped.data.qpos[0]
+    observation, reward, *_ = body.step(np.full(6, 0.5))
+    speed = (body.unwrapped.data.qpos[0] - before) / 0.05
+    assert [reward, *observation[-2:]] == pytest.approx(
+        [10 - (speed - 1.25) ** 2 - 0.0015, 1.25, 1.25 - speed]
+    )

@@ -1,10 +1,12 @@
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxmarl
 from jaxmarl import envs
 from jaxmarl.algorithms.options import MADDPGOptions
 from jaxmarl.envs.options import option_types
@@ -108,15 +110,17 @@ def test_storing_does_not_copy_the_replay():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_chunk_lowers_for_accelerators_without_callbacks_or_64_bits(platform):
-    config = tiny()
+@pytest.mark.parametrize("name", ["spread_accelerator", "rail_accelerator"])
+def test_the_chunk_exports_for_accelerators_without_callbacks_or_64_bits(name, platform):
+    config = jaxmarl.load_config(name, {"env.num_maps": 3} if "rail" in name else {})
     loop, inputs = Loop(config, Placement.of(config)), (config.env, Lanes.of(config))
     arguments = jax.eval_shape(loop.init, TrainState(), *inputs), *inputs, np.int32(1)
-    text = jax.jit(loop.chunk).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+    text = jax.export.export(jax.jit(loop.chunk), platforms=[platform])(*arguments).mlir_module()
     assert "stablehlo.while" in text
     assert "callback" not in text
-    assert "xf64>" not in text
-    assert "<f64>" not in text
+    assert not re.search(
+        r"tensor<[0-9x]*(f|i|ui)64>", re.sub(r"dense<.*?> : tensor<.*?>", "", text)
+    )
 
 
 STATIC_CHANGES = {

@@ -1,7 +1,11 @@
 import dataclasses
+import gzip
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +19,7 @@ from jaxmarl.errors import RunError
 from jaxmarl.program import Program
 
 from .helpers import (
+    ROOT,
     Counting,
     assert_identical,
     differ,
@@ -251,3 +256,20 @@ def test_any_state_is_saved_and_a_new_metric_does_not_bar_a_resume(tmp_path, mon
     monkeypatch.setattr(Keyed, "outcome", lambda self, state: {"time": state[0][0]})
     result = jaxmarl.train(tiny(env={"name": Keyed}, total_steps=60), tmp_path)
     assert result.metrics[-1]["train/time"] == 3
+
+
+def test_profile_writes_a_trace_of_updates_and_changes_nothing(finished_run, tmp_path):
+    jaxmarl.train(tiny(), tmp_path, profile=True)
+    (trace,) = (tmp_path / "profile").rglob("perfetto_trace.json.gz")
+    assert json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    assert_identical(saved_state(tmp_path), saved_state(finished_run))
+
+
+@pytest.mark.slow
+def test_a_cache_folder_that_cannot_be_made_does_no_harm(tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "c.yaml").write_text(tiny(total_steps=80).to_yaml())
+    words = [sys.executable, ROOT / "train.py", "--config=c.yaml"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "file")}
+    done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -48,7 +48,7 @@ class Simulator:
         self.masks_in_info = any("action_mask" in infos.get(agent, ()) for agent in self._live)
         obs = self._observe({agent: observations[agent] for agent in self._live}, infos)
         self._present = np.array(obs.active)
-        return obs._replace(agents=self._stack.begin(obs.agents))  # type: ignore[arg-type]
+        return obs._replace(agents=self._stack.begin(obs.agents))
 
     def step(self, actions: np.ndarray, seed: int | None = None) -> Step:
         """With a `seed`, an episode that ends is followed by a new one."""
@@ -83,12 +83,12 @@ class Simulator:
         live[[self._rows[agent] for agent in self._live]] = True
         goes_on |= live
         self._present = self._present | live
-        obs = obs._replace(agents=self._stack.add(obs.agents), active=goes_on)  # type: ignore[arg-type]
+        obs = obs._replace(agents=self._stack.add(obs.agents), active=goes_on)
         out = StepOutput._make((obs, reward, ~goes_on, np.bool_(goes_on.any() and not self._live)))
         summary = Summary(self._present, self._no_metrics if self._live else self._metrics(infos))
         if not self._live and seed is not None:
             return Step(out, summary, self.reset(seed), np.True_)
-        return Step(out, summary, obs._replace(active=live), (live != goes_on).any())  # type: ignore[arg-type]
+        return Step(out, summary, obs._replace(active=live), (live != goes_on).any())
 
     def render(self) -> np.ndarray:
         """[height, width, 3] uint8."""
@@ -100,8 +100,8 @@ class Simulator:
     def close(self) -> None:
         self.env.close()
 
-    def _observe(self, observations: dict[Any, Any], infos: Any) -> Observation:
-        obs = self._translator.observation(observations, infos)
+    def _observe(self, observations: dict[Any, Any], infos: Any) -> Any:
+        obs: Any = self._translator.observation(observations, infos)
         if obs.agents.dtype.kind == "f" and not np.isfinite(obs.agents).all():
             self._refuse(
                 "observation", ~np.isfinite(obs.agents.reshape(len(obs.agents), -1)).all(1)

@@ -30,7 +30,7 @@ class Rail(RailOptions, DecisionWorld):
     """Equal to flatland-rl 4.3.0 step for step. The options are those of `RailOptions`."""
 
     traced: ClassVar[tuple[str, ...]] = ("pool", "routes")
-    objective: ClassVar[str] = "arrived"  # A stuck train can have a return of 0.
+    objective = "arrived"  # A stuck train can have a return of 0.
     episode_options: ClassVar[frozenset[str]] = MAP_OPTIONS
 
     def __post_init__(self) -> None:

@@ -68,7 +68,8 @@ def _capture_frames(match: Any, seed: int, last: int | None) -> tuple[list[Image
 
     # In a worker, since a graphics library that finds no display may abort its process.
     host = HostEpisodes(match.env, 1, seed, lambda *_: match.player, workers=1, render=True)
-    frames, stride = [], 1
+    frames: list[Image.Image] = []
+    stride = 1
     with host.pool:
         for time, steps in enumerate(host.steps(None, np.zeros(1, np.int32))):
             ends = time == last or any(step.out.done for step in steps.values())

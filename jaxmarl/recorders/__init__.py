@@ -35,7 +35,7 @@ def of(config: Config, folder: Path) -> list[Recorder]:
 
 def run_configs(config: Config) -> list[dict[str, Any]]:
     """Each run's config, as if it had been started alone."""
-    tree = config.to_tree() | {"num_seeds": 1, "sweep": {}}
+    tree: dict[str, Any] = config.to_tree() | {"num_seeds": 1, "sweep": {}}
     return [
         tree | {"seed": seed, "algo": tree["algo"] | {k: getattr(algo, k) for k in config.sweep}}
         for seed, algo in config.runs()
