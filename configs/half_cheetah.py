@@ -6,9 +6,10 @@ from jaxmarl.configs import experiment
 
 
 def get_config() -> ConfigDict:
-    fixed = {"reward_type": "FixedTargetSpeed", "target_v": 2.0, "act_penalty_coeff": 0.5}
-    changing = {"stage": 3, "discrete_data": True, "act_penalty_coeff": 0.5}
-    tracking = {"vel_penalty_coeff": 5, "act_penalty_lowerbound": 0.75}
+    fixed = {"reward_type": "FixedTargetSpeed", "target_v": 2.0, "vel_penalty_coeff": 5}
+    changing = {"stage": 3, "discrete_data": True, "vel_penalty_coeff": 15}
+    effort = {"act_penalty_coeff": 0.5, "act_penalty_lowerbound": 0.75}
+    finer = {"gamma": 0.9, "noise": 0.08, "target_noise": 0.04, "update_every": 3}
     return experiment(
         num_envs=16,
         log_every=25_000,
@@ -33,7 +34,11 @@ def get_config() -> ConfigDict:
         replay={"capacity": 300_000},
         stages=[
             {"steps": 100_000, "env": {"reward_type": "RunFastest"}, "algo": {"reward_scale": 0.2}},
-            {"steps": 100_000, "env": fixed | tracking},
-            {"steps": 400_000, "env": changing | tracking, "algo": {"lr_decay_steps": 400_000}},
+            {"steps": 100_000, "env": effort | fixed},
+            {
+                "steps": 400_000,
+                "env": effort | changing,
+                "algo": finer | {"lr_decay_steps": 400_000},
+            },
         ],
     )

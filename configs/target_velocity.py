@@ -6,6 +6,7 @@ from jaxmarl.configs import experiment
 
 
 def get_config() -> ConfigDict:
+    grown = {"ensemble": 4, "lr": 1e-3, "lr_decay_steps": 200_000, "noise": 0.05}
     return experiment(
         num_envs=64,
         eval_episodes=128,
@@ -23,13 +24,13 @@ def get_config() -> ConfigDict:
             "reward_scale": 0.04,
             "tau": 0.03,
             "lr": 2e-3,
-            "logit_penalty": 1e-5,
+            "logit_penalty": 1e-4,
             "noise": 0.1,
             "lr_decay_steps": 400_000,
         },
         replay={"capacity": 400_000},
         stages=[
             {"steps": 400_000},
-            {"steps": 200_000, "algo": {"ensemble": 4, "lr": 5e-4, "lr_decay_steps": 200_000}},
+            {"steps": 200_000, "algo": grown},
         ],
     )

@@ -28,9 +28,9 @@ class Translator:
         spec = self.spec
         rows = np.zeros((len(self._agents), *spec.obs_shape), spec.obs_dtype)
         mask, active = self._unmasked.copy(), np.zeros(len(rows), bool)
+        for name in (name for name in observations if str(name) not in self._agents):
+            raise InputError(f"The known agents are {', '.join(spec.names)}, not {name}")
         for name, seen in observations.items():
-            if str(name) not in self._agents:
-                raise InputError(f"The known agents are {', '.join(spec.names)}, not {name}")
             row, group = self._agents[str(name)]
             allowed = mask_of(name, observations, infos)
             if allowed is not None and not spec.continuous and len(group.heads) == 1:

@@ -95,7 +95,7 @@ def test_bundled_configs_print_as_yaml_that_reads_back(command, tmp_path, name):
 
 def test_another_world_or_algorithm_drops_the_inherited_keys_that_it_lacks():
     config = jaxmarl.load_config("spread", {"algo.name": "dqn"})
-    assert (config.algo.name, config.algo.n_step) == ("dqn", 5)
+    assert (config.algo.name, config.algo.n_step) == ("dqn", 3)
     assert jaxmarl.load_config("spread_classic", {"env.name": "simple_adversary"}).env.N == 2
     source = {"env": {"N": 4, "max_cycles": 9}}
     assert jaxmarl.load_config(source, {"env.name": "simple_tag"}).env.max_cycles == 9

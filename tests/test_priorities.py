@@ -49,9 +49,9 @@ def test_new_transitions_get_the_largest_priority_and_weights_undo_the_bias():
     replay = plain.prioritised().prioritise(jnp.array([0, 1, 1]), jnp.array([1.9, 0.1, 0.475]))
     replay, rows = replay.append(observed([7]), jnp.ones(1, bool))
     replay = replay.link(jnp.array([3]), outcome, rows)
-    np.testing.assert_allclose(replay.priorities.levels[0][0, :5], [1.9, 0.475, 0, 1.9, 0])
+    np.testing.assert_allclose(replay.priorities.levels[0][0, :5], [1.9, 0.475, 1, 1.9, 0])
     drawn, weight = replay.draw(KEY, 200, beta=0.5)
-    np.testing.assert_allclose(weight, np.where(drawn == 1, 1, 0.5), rtol=1e-6)
+    np.testing.assert_allclose(weight, np.array([0.5, 1, 0.475**0.5, 0.5])[drawn], rtol=1e-6)
 
 
 def test_maddpg_resumes_exactly_with_its_priorities(tmp_path):

@@ -76,7 +76,9 @@ def test_the_disc_by_hand_and_its_unshaped_evaluation():
 
 def test_the_best_runner_is_the_fastest_and_a_baseline_plays_the_last_stage(command, tmp_path):
     assert envs.make("target_velocity", reward_type="RunFastest").held_out(1).objective == "speed"
-    text = "{env: {name: target_velocity, max_cycles: 1}, stages: [{env: {target_v: 30}}]}"
+    text = (
+        "{env: {name: target_velocity, max_cycles: 1}, stages: [{steps: 9, env: {target_v: 30}}]}"
+    )
     (tmp_path / "c.yaml").write_text(text)
     words = "eval", "--policy=pd", f"--config={tmp_path / 'c.yaml'}", "--json"
     assert json.loads(command(*words)[1])["return"] == pytest.approx(10 - 29.2**2 - 0.001)

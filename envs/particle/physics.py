@@ -12,6 +12,7 @@ TIME_STEP = 0.1
 DAMPING = 0.25
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 0.001
+FEW_BODIES = 8
 
 
 def per_body(kinds: Sequence[Landmarks], attribute: str) -> np.ndarray:
@@ -43,7 +44,9 @@ def contact_forces(kinds: Sequence[Landmarks], position: jax.Array) -> jax.Array
     # Bodies on one point, a body and itself included, have no direction to push in.
     pushes = solid[:, None] & solid & (distance > 0)
     strength = jnp.where(pushes, CONTACT_FORCE * depth / distance, 0)
-    force = (offset * strength[..., None]).sum(1)
+    forces = offset * strength[..., None]
+    # XLA's reduction over a short middle axis took a third of a whole step.
+    force = jnp.asarray(sum(jnp.unstack(forces, axis=1))) if end <= FEW_BODIES else forces.sum(1)
     return jnp.pad(force, ((0, len(position) - end), (0, 0)))
 
 
