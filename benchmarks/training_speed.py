@@ -67,7 +67,7 @@ def start(scratch: Path) -> None:
 
 def overhead(scratch: Path) -> None:
     """A default run beside the same steps of the loop alone, with nothing else even imported."""
-    for repeat in range(4):  # The first finds its caches empty.
+    for repeat in range(3):  # The first finds its caches empty.
         whole = timed_training(scratch / str(repeat), "--config=spread", cache=str(scratch / "a"))[
             0
         ]
@@ -85,7 +85,7 @@ def seeds(scratch: Path) -> None:
 
 
 def growth(scratch: Path) -> None:
-    """Each with a full replay, and on one device, since two cores would share only a small one."""
+    """Each with a full replay."""
     cases = {
         "usual": ({}, 100_000),
         "10 x replay": ({"replay.capacity": 1_000_000}, 1_000_000),
@@ -93,7 +93,7 @@ def growth(scratch: Path) -> None:
         "10 x run length": ({}, 15_000_000),
     }
     for title, (overrides, lead_in) in cases.items():
-        report(title, loop(overrides | {"shards": 1}, 300_000, lead_in))
+        report(title, loop(overrides, 300_000, lead_in))
 
 
 def agents(scratch: Path) -> None:

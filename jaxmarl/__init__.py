@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import envs
     from .config_files import load_config
+    from .launch import Result, train
     from .policy import Policy, load_policy
     from .rollouts import Trajectory, rollout
-    from .runner import Result, train
 
 __all__ = [
     "Policy",
@@ -27,8 +27,8 @@ _HOMES = {
     "load_policy": "policy",
     "Trajectory": "rollouts",
     "rollout": "rollouts",
-    "Result": "runner",
-    "train": "runner",
+    "Result": "launch",
+    "train": "launch",
 }
 
 

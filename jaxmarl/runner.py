@@ -1,8 +1,7 @@
 """The host side of training. Between compiled chunks it evaluates, logs, saves and stops."""
 
 import contextlib
-import dataclasses
-import os
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -12,79 +11,18 @@ import numpy as np
 
 from . import checkpoints, hosts, machine, workdir
 from .config import Config
-from .config_files import load_config
 from .envs import InputError, SimulatorError
-from .errors import RunError, keep_quiet, say, warn
+from .errors import RunError, say, warn
 from .evaluation import Scores
 from .history import History, Standing
 from .journal import Journal
-from .placement import Placement, cpu_devices_wanted
-from .policy import Policy, load_policy
+from .placement import Placement
 from .resume import Start, find_start
 from .training import Training
-from .trees import differences
 from .warm_start import WarmStart, into_next_stage
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C and the progress bar may have to wait
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    workdir: Path
-    step: int
-    best_return: float | None
-
-    @property
-    def metrics(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl."""
-        return workdir.read_metrics(self.workdir)
-
-    @property
-    def policy(self) -> Policy:
-        """The best policy."""
-        return load_policy(self.workdir)
-
-
-def train(
-    config: Any,
-    workdir: str | os.PathLike[str] | None = None,
-    restore: str | os.PathLike[str] | None = None,
-    profile: bool = False,
-) -> Result:
-    """Trains in `workdir`, or resumes the run that it holds. By default that is new, in runs/.
-
-    `config` is a bundled name, a path, a mapping or what a `get_config()` returns. With `restore`,
-    a new folder starts from the newest checkpoint under that path. With `profile`, one chunk is
-    traced into the folder.
-    """
-    started = time.monotonic()
-    config = load_config(config)
-    config.check_fit()
-    machine.split_cpu(cpu_devices_wanted(config))
-    machine.use_compilation_cache()
-    folder, source = (None if one is None else _local_path(one) for one in (workdir, restore))
-    with hosts.in_contact():
-        keep_quiet(not hosts.is_leader())
-        _require_same_command(config, folder, source)
-        return Runner(config, folder or _new_folder(config), started, profile).run(source)
-
-
-def _local_path(path: str | os.PathLike[str]) -> Path:
-    if "://" in str(path):
-        raise InputError(f"{path} is not a path on a file system. Mount the bucket, and name that.")
-    return Path(path).expanduser()
-
-
-def _new_folder(config: Config) -> Path:
-    return hosts.all_objects(workdir.new_folder(type(config.env).__name__.lower()))[0]
-
-
-def _require_same_command(config: Config, folder: Path | None, source: Path | None) -> None:
-    names = {"workdir": folder and folder.name, "restore": source and source.name}
-    trees = hosts.all_objects(config.to_tree() | names | {"num_workers": 0})
-    for number, tree in enumerate(trees):
-        if changes := ", ".join(differences(trees[0], tree).values()):
-            raise InputError(f"Process {number} was started differently from the first: {changes}")
+PROFILED_UPDATES = 8
 
 
 class Runner:
@@ -115,7 +53,7 @@ class Runner:
         last = self.history.stage == len(self.config.by_stage) - 1
         return self.step >= self.config.total_steps or (last and self.stage_over)
 
-    def run(self, restore: Path | None) -> Result:
+    def run(self, restore: Path | None) -> None:
         with contextlib.ExitStack() as claim, self.stage_cleanup:
             with hosts.together():
                 if hosts.is_leader():
@@ -143,12 +81,6 @@ class Runner:
                         say(f"Stopped at step {self.step:,}. Resume with --workdir={self.folder}")
                     elif (stage := self.history.stage) < len(self.config.stages) - 1:
                         warn(f"total_steps ran out in stage {stage}. Raise it for the later ones.")
-        best = self.history.runs[self.history.best_run]
-        if best.best_step is not None:
-            run = f" of run {self.history.best_run}" * (len(self.history.runs) > 1)
-            say(f"Best policy: step {best.best_step:,}{run}, return {best.best_return:.2f}")
-        say(f"Saved in {self.folder}")
-        return Result(self.folder, self.step, best.best_return)
 
     def _enter(self, stage: int, has_replay: bool = False) -> None:
         self.stage_cleanup.close()
@@ -232,7 +164,10 @@ class Runner:
         self.journal.follow(self.step, self.stage_end)
         length = 1
         while not self.stage_over and not self.stop_asked:
-            length = self._advance(length)
+            if self.profile and training.iteration > training.config.warmup_iterations:
+                self._trace()
+            else:
+                length = self._advance(length)
             self.saver.check()
             evaluate, rank = self.step >= self.stage_end or self._passed(config.eval_every), None
             if evaluate or self._passed(config.log_every):
@@ -256,10 +191,9 @@ class Runner:
         stops = [*map(self._iteration_of, due), warmup, now + length]
         iterations = min(stop for stop in stops if stop > now) - now
 
-        with self._traced(now > warmup and (length > 1 or now + length == min(stops[:-2]))):
-            before = time.monotonic()
-            finite = training.advance(iterations)
-            fitting = min(iterations * CHUNK_SECONDS / (time.monotonic() - before), 8 * length)
+        before = time.monotonic()
+        finite = training.advance(iterations)
+        fitting = min(iterations * CHUNK_SECONDS / (time.monotonic() - before), 8 * length)
         self._drop_diverged(finite)
         training.check_simulators()
         self.journal.advance(self.step)
@@ -270,13 +204,13 @@ class Runner:
         # Once updates begin, iterations take much longer.
         return 1 if training.iteration == warmup else max(1, int(votes[:, 0].min()))
 
-    def _traced(self, learning: bool) -> Any:
-        """With `profile`, the first short chunk that makes updates."""
-        if not (self.profile and learning):
-            return contextlib.nullcontext()
-        self.profile = False
-        say(f"Writing a trace to {self.folder / workdir.PROFILE}")
-        return jax.profiler.trace(self.folder / workdir.PROFILE, create_perfetto_trace=True)
+    def _trace(self) -> None:
+        """Profiles a chunk that is long enough for a few updates."""
+        self.profile, folder = False, self.folder / workdir.PROFILE
+        steps = PROFILED_UPDATES * self.training.config.algo.update_every
+        with jax.profiler.trace(folder, create_perfetto_trace=True):
+            self._advance(math.ceil(steps / self.config.num_envs))
+        say(f"Wrote a trace to {folder}")
 
     def _drop_diverged(self, finite: Any) -> None:
         for number in self.history.live:

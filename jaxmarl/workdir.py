@@ -105,7 +105,7 @@ def _lines(file: Path) -> Iterator[tuple[dict[str, Any], int]]:
             if text.strip() and text.endswith(b"\n"):
                 try:
                     line = json.loads(text)
-                    float(line["step"] + line["seconds"])
+                    float(line["step"] + line["seconds"] + line.get("run", 0))
                 except (ValueError, TypeError, KeyError, RecursionError):
                     problem = "is not a JSON object with step and seconds. Mend or remove it."
                     raise InputError(f"Line {number} of {file} {problem}") from None

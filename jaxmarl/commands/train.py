@@ -25,7 +25,7 @@ def run_command(
         require_code_outside(source, folder, [key.removeprefix("env.") for key in overrides])
     resolved = resolve(source, overrides)
 
-    from ..runner import train  # After the config, so that its faults are reported at once.
+    from ..launch import train  # After the config, so that its faults are reported at once.
 
     train(resolved, workdir, restore, profile)
 
