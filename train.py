@@ -1,8 +1,6 @@
 """The same as `jaxmarl train`."""
 
-import sys
-
-from jaxmarl.cli import main
+from jaxmarl.cli import as_process
 
 if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
+    as_process("train")

@@ -58,8 +58,9 @@ def disc(seeds: list[int], runs: Path) -> None:
 
 
 def cheetah(seeds: list[int], runs: Path, only: str | None, out: str | None) -> None:
-    tree = jaxmarl.load_config("half_cheetah").to_tree()
-    last, steps = tree["stages"][-1], tree["total_steps"]
+    config = jaxmarl.load_config("half_cheetah")
+    tree, steps = config.to_tree(), config.total_steps
+    last = tree["stages"][-1]
     alone = last | {"steps": steps, "algo": last["algo"] | {"lr_decay_steps": steps}}
     recipes = {"curriculum": tree, "alone": tree | {"stages": [alone]}}
     task = envs.make("target_velocity", stage=3)

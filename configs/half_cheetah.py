@@ -6,10 +6,11 @@ from jaxmarl.configs import experiment
 
 
 def get_config() -> ConfigDict:
-    fixed = {"reward_type": "FixedTargetSpeed", "target_v": 2.0, "vel_penalty_coeff": 5}
-    changing = {"stage": 3, "discrete_data": True, "vel_penalty_coeff": 15}
-    effort = {"act_penalty_coeff": 0.5, "act_penalty_lowerbound": 0.75}
-    finer = {"gamma": 0.9, "noise": 0.08, "target_noise": 0.04, "update_every": 3}
+    # Short episodes at first: a cheetah that has fallen over would fill the replay.
+    fastest = {"reward_type": "RunFastest", "max_cycles": 200}
+    effort = {"act_penalty_coeff": 0.5, "act_penalty_lowerbound": 0.75, "vel_penalty_coeff": 5}
+    fixed = effort | {"reward_type": "FixedTargetSpeed", "target_v": 2.0, "max_cycles": 200}
+    changing = effort | {"stage": 3, "discrete_data": True}
     return experiment(
         num_envs=16,
         log_every=25_000,
@@ -33,12 +34,8 @@ def get_config() -> ConfigDict:
         },
         replay={"capacity": 300_000},
         stages=[
-            {"steps": 100_000, "env": {"reward_type": "RunFastest"}, "algo": {"reward_scale": 0.2}},
-            {"steps": 100_000, "env": effort | fixed},
-            {
-                "steps": 400_000,
-                "env": effort | changing,
-                "algo": finer | {"lr_decay_steps": 400_000},
-            },
+            {"steps": 120_000, "env": fastest, "algo": {"reward_scale": 0.2, "noise": 0.3}},
+            {"steps": 80_000, "env": fixed},
+            {"steps": 300_000, "env": changing, "algo": {"lr_decay_steps": 300_000}},
         ],
     )

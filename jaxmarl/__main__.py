@@ -1,3 +1,3 @@
-from .cli import main
+from .cli import as_process
 
-main()
+as_process()

@@ -1,7 +1,9 @@
 """The `jaxmarl` command: flags, help and exit codes. The work is in `commands`."""
 
+import atexit
 import dataclasses
 import difflib
+import gc
 import importlib
 import logging
 import math
@@ -84,8 +86,16 @@ class UsageError(ValueError):
     pass
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    name, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+def as_process(*command: str) -> None:
+    """The entry point, which may tune the interpreter since it owns it."""
+    # Importing and tracing make many objects and little garbage. This saves half a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    main([*command, *sys.argv[1:]])
+
+
+def main(argv: Sequence[str]) -> None:
+    name, *words = list(argv) or ["--help"]
     if name in ("-h", "--help", "help") or (name in COMMANDS and {"-h", "--help"} & set(words)):
         print(usage(name))
         return

@@ -117,10 +117,10 @@ def test_the_chunk_exports_for_accelerators_without_callbacks_or_64_bits(name, p
     arguments = jax.eval_shape(loop.init, TrainState(), *inputs), *inputs, np.int32(1)
     text = jax.export.export(jax.jit(loop.chunk), platforms=[platform])(*arguments).mlir_module()
     assert "stablehlo.while" in text
-    assert "callback" not in text
-    assert not re.search(
-        r"tensor<[0-9x]*(f|i|ui)64>", re.sub(r"dense<.*?> : tensor<.*?>", "", text)
-    )
+    assert not re.search(r"custom_call @\w*callback", text)
+    assert "f64>" not in text
+    # JAX lowers Threefry's counter to ui64 by itself. Nothing that we trace has 64 bits.
+    assert not re.search(r":[fiuc]64\[", str(jax.make_jaxpr(loop.chunk)(*arguments)))
 
 
 STATIC_CHANGES = {
