@@ -1,6 +1,9 @@
 """The same as `jaxmarl train`."""
 
-from jaxmarl.cli import as_process
+import sys
+
+from jaxmarl.cli import main
 
 if __name__ == "__main__":
-    as_process("train")
+    sys.argv.insert(1, "train")
+    main()

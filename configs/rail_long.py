@@ -1,4 +1,4 @@
-"""A dispatcher for crowded maps: up to 30 trains, a wider network and more steps."""
+"""A dispatcher for crowded maps: up to 32 trains, a wider network and more steps."""
 
 from ml_collections import ConfigDict
 

@@ -7,7 +7,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from .base import World
+from .base import Environment, World
 from .options import InputError, suggest
 from .user_code import imported, is_library
 
@@ -74,7 +74,7 @@ def name_of(cls: type[World]) -> str:
 
 def source_digest(world: World) -> str:
     """Of the file with the user's own world or factory, but for comments and any `get_config`."""
-    factory = getattr(world, "factory", None)
+    factory = None if isinstance(world, Environment) else getattr(world, "factory", None)
     file = getattr(inspect.getmodule(imported(factory) if factory else world), "__file__", "")
     if not str(file).endswith(".py") or (
         is_library(file) if factory else name_of(type(world)) in BUNDLED

@@ -1,3 +1,3 @@
-from .cli import as_process
+from .cli import main
 
-as_process()
+main()

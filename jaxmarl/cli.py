@@ -34,7 +34,7 @@ FLAGS = {
     "label": "a curve's name; give one for each",
     "checkpoint": "best (default), latest or a step",
     "run": "which of several seeds or sweep points (default: the best)",
-    "policy": "a baseline to play without a run: random or, on the rail, shortest_path",
+    "policy": "a baseline to play without a run: random, or one of the world's own",
     "episodes": "how many to play (default: 1000, or 20 in a host simulator)",
     "seed": "chooses the episodes (default: 0)",
     "json": "print one JSON object",
@@ -86,15 +86,12 @@ class UsageError(ValueError):
     pass
 
 
-def as_process(*command: str) -> None:
-    """The entry point, which may tune the interpreter since it owns it."""
-    # Importing and tracing make many objects and little garbage. This saves half a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    main([*command, *sys.argv[1:]])
-
-
-def main(argv: Sequence[str]) -> None:
+def main(argv: Sequence[str] | None = None) -> None:
+    if argv is None:  # The interpreter is ours to tune.
+        # Importing and tracing make many objects and little garbage. This saves half a second.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+        argv = sys.argv[1:]
     name, *words = list(argv) or ["--help"]
     if name in ("-h", "--help", "help") or (name in COMMANDS and {"-h", "--help"} & set(words)):
         print(usage(name))

@@ -9,7 +9,7 @@ import numpy as np
 if TYPE_CHECKING:
     from .evaluation import Evaluation
 
-_PLAIN = ("seconds", "restored_from", "stage", "stage_start")
+_PLAIN = ("seconds", "restored_from", "stage", "stage_start", "owes_evaluation")
 
 
 @dataclasses.dataclass
@@ -31,6 +31,7 @@ class History:
     restored_from: str | None = None
     stage: int = 0
     stage_start: int = 0  # its first step
+    owes_evaluation: bool = False  # A simulator failed at its end, so it takes one more iteration.
 
     @classmethod
     def from_notes(cls, notes: dict[str, Any]) -> "History":
@@ -52,7 +53,7 @@ class History:
         return max(ranks, key=ranks.__getitem__) if ranks else self.live[0]
 
     def record(self, step: int, policies: Any, evaluation: "Evaluation") -> None:
-        improved = np.zeros(len(self.runs), bool)
+        improved, self.owes_evaluation = np.zeros(len(self.runs), bool), False
         for number in self.live:
             run, rank = self.runs[number], float(evaluation.rank[number])
             value = float(evaluation.figures["return"][number])

@@ -36,7 +36,11 @@ def _gains_from_mirrors(config: Config) -> bool:
             return False
         observed = env.spec.num_agents * math.prod(env.spec.obs_shape) * stage.replay.capacity
         even = batch % MIRRORS == 0 and batch >= MIRRORS * LEAST_MIRRORED_ROWS
-        return even and observed <= MOST_MIRRORED_VALUES and not stage.replay.prioritised
+        return (
+            even
+            and observed * config.num_runs <= MOST_MIRRORED_VALUES
+            and not stage.replay.prioritised
+        )
 
     return config.shards is None and all(map(suits, config.by_stage))
 
@@ -45,7 +49,7 @@ def _gains_from_mirrors(config: Config) -> bool:
 class Placement:
     """Lanes do not depend on it, so a saved run goes on with any number of devices.
 
-    Mirrors are two cores of a CPU that hold the same lone run and share out each batch. But for
+    Mirrors are two cores of a CPU that hold the same runs and share out each batch. But for
     rounding, the result is that of one core.
     """
 
@@ -58,9 +62,14 @@ class Placement:
     def of(cls, config: Config, saved_shards: int | None = None) -> "Placement":
         """Takes as many devices from each host as the sizes divide by."""
         processes, runs = jax.process_count(), config.num_runs
-        alone = runs == 1 and (saved_shards or 1) == 1 and processes == 1
-        if alone and machine.has_split_cpu() and _gains_from_mirrors(config):
-            return cls(Mesh(np.array(jax.devices()[:MIRRORS]), (DEVICES,)), 1, 1, MIRRORS)
+        undivided = _most_that_divides(runs, 1, jax.local_device_count()) == 1
+        if (
+            undivided
+            and (saved_shards or 1) == 1
+            and machine.has_split_cpu()
+            and _gains_from_mirrors(config)
+        ):
+            return cls(Mesh(np.array(jax.devices()[:MIRRORS]), (DEVICES,)), runs, 1, MIRRORS)
         sizes = [config.num_envs, *(stage.algo.batch_size for stage in config.by_stage)]
         shards = saved_shards or config.shards or 1
         if math.gcd(*sizes) % shards:

@@ -82,7 +82,7 @@ class Policy:
 
     def make_env(self, **options: Any) -> Any:
         """The world that it was trained in, with some options changed."""
-        require_code_outside(self.config, self.origin.folder, named=options)
+        require_code_outside(self.config, self.origin.folder, [f"env.{key}" for key in options])
         env = make_env(reconciled("env", self.config["env"], options))
         self.require_fit(env)
         return env

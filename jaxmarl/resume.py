@@ -13,7 +13,7 @@ from .envs.base import DecisionWorld
 from .envs.host import HostWorld
 from .errors import warn
 from .saved_run import require_code_outside, spec_from_notes
-from .trees import differences
+from .trees import differences, flatten
 
 # These say when to look and when to stop. They do not change what is learned.
 _SCHEDULE = {"total_steps", "stop_return", "log_every", "eval_every"}
@@ -51,7 +51,7 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
             )
         return Start(own, restoring=False, shards=notes["shards"])
     if workdir.holds_run(folder):
-        _require_same(config, _written_config(folder), folder, 0)
+        _require_same(config, _written_config(folder, config), folder, 0)
     if restore is None:
         return Start([], restoring=False)
 
@@ -73,12 +73,15 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
     return Start(found, restoring=True, shards=notes["shards"])
 
 
-def _written_config(folder: Path) -> dict[str, Any]:
+def _written_config(folder: Path, config: Config) -> dict[str, Any]:
     """The config of a run that was stopped before its first checkpoint."""
     try:
         tree = read_yaml(folder / workdir.CONFIG)
         if isinstance(tree, dict) and {"env", "algo", "replay"} <= tree.keys():
-            require_code_outside(tree, folder)
+            ours = flatten(config.to_tree())
+            require_code_outside(
+                tree, folder, [k for k, x in flatten(tree).items() if ours.get(k) == x]
+            )
             return Config.from_tree(tree).to_tree()
     except InputError as error:
         raise InputError(

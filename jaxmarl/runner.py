@@ -46,12 +46,13 @@ class Runner:
 
     @property
     def stage_over(self) -> bool:
-        return self.step >= self.stage_end or self.history.reached(self.training.config.stop_return)
+        ended = self.step >= self.stage_end and not self.history.owes_evaluation
+        return ended or self.history.reached(self.training.config.stop_return)
 
     @property
     def finished(self) -> bool:
         last = self.history.stage == len(self.config.by_stage) - 1
-        return self.step >= self.config.total_steps or (last and self.stage_over)
+        return self.stage_over and (last or self.step >= self.config.total_steps)
 
     def run(self, restore: Path | None) -> None:
         with contextlib.ExitStack() as claim, self.stage_cleanup:
@@ -136,6 +137,7 @@ class Runner:
                         self._next_stage()
                     self._train_stage()
             except SimulatorError as error:
+                self.history.owes_evaluation = self.step >= self.stage_end
                 self._save_rest()
                 kept = f" The same command resumes from step {self.saved_at:,}."
                 raise SimulatorError(f"{error}{kept * (self.saved_at > 0)}") from error

@@ -32,24 +32,26 @@ def require_code_outside(config: Mapping[str, Any], run: Path, named: Collection
     """Refuses a saved world that would run code of the folder's choosing.
 
     That is code inside the folder, or a library's function called with the folder's arguments.
-    `named` are the keys of `env` that the user has just given, and so vouches for.
+    `named` are the dotted keys that the user has just given, and so vouches for.
     """
     stages = config.get("stages")
-    for stage in stages if isinstance(stages, list) else ():
-        if isinstance(stage, Mapping):
-            _require_safe(section(stage, "env"), run, ())
-    _require_safe(section(config, "env"), run, named)
+    sections = (
+        {f"stages.{n}.env": one for n, one in enumerate(stages)} if isinstance(stages, list) else {}
+    )
+    for place, holder in (sections | {"env": config}).items():
+        if isinstance(holder, Mapping):
+            _require_safe(section(holder, "env"), place, run, named)
 
 
-def _require_safe(env: dict[str, Any], run: Path, named: Collection[str]) -> None:
+def _require_safe(env: dict[str, Any], place: str, run: Path, named: Collection[str]) -> None:
     for key in ("name", "id", "factory"):
-        if key in named or not (path := str(env.get(key) or "")):
+        if f"{place}.{key}" in named or not (path := str(env.get(key) or "")):
             continue
-        remedy = f"If you trust it, pass --config.env.{key}={path}"
+        remedy = f"If you trust it, pass --config.{place}.{key}={path}"
         source = f"{path}:" if key == "id" and ":" not in path else path  # a PettingZoo module
         if key == "factory" and ":" not in path:
             source = ":".join(path.rsplit(".", 1))
-        if any(place.is_relative_to(run.resolve()) for place in registry.source_of(source)):
+        if any(file.is_relative_to(run.resolve()) for file in registry.source_of(source)):
             raise InputError(
                 f"The world of {run} is code inside that folder, which is not run unasked. {remedy}"
             )

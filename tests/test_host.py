@@ -210,11 +210,21 @@ def test_a_failing_simulator_leaves_a_checkpoint_and_no_gap(
     )
 
 
-def test_a_simulator_that_fails_in_evaluation_leaves_a_checkpoint_too(tmp_path):
+def test_a_last_evaluation_that_fails_is_made_up_for(tmp_path, monkeypatch):
     config = hosted(arguments={"fault": "raise", "after": 5}, total_steps=8)
     with pytest.raises(SimulatorError, match="loose wheel"):
         jaxmarl.train(config, tmp_path)
     assert checkpoints.of_run(tmp_path)[0].step == 8
+    monkeypatch.setenv("MENDED", "1")
+    assert jaxmarl.train(config, tmp_path).best_return == 6
+
+
+def test_changing_one_argument_or_the_spelling_of_a_path_keeps_the_others():
+    saved = hosted(
+        env={"name": "factory", "factory": "a.py:make", "kwargs": {"b": {"x": 1, "y": 2}}}
+    )
+    changed = jaxmarl.load_config(saved, {"env.factory": "a.py:make", "env.kwargs.b.x": 5})
+    assert changed.env.kwargs == {"b": {"x": 5, "y": 2}}
 
 
 def test_a_host_run_is_evaluated_and_drawn(tmp_path, command):

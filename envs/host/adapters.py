@@ -69,16 +69,19 @@ class Unbatched:
         self.action_space = env.single_action_space
 
     def reset(self, seed: int) -> Any:
-        return self._only(self.env.reset(seed=seed)[0]), {}
+        observations, infos = self.env.reset(seed=seed)
+        return self._only(observations), self._info(infos)
 
     def step(self, action: Any) -> Any:
         batch = concatenate(self.action_space, [action], create_empty_array(self.action_space))
         observations, *parts, infos = self.env.step(batch)
-        last = {key: infos[key][0] for key in LAST_OBSERVATION if key in infos}
-        return self._only(observations), *(part[0] for part in parts), last
+        return self._only(observations), *(part[0] for part in parts), self._info(infos)
 
     def render(self) -> Any:
         return (self.env.render() or [None])[0]
+
+    def _info(self, infos: dict[str, Any]) -> dict[str, Any]:
+        return {key: infos[key][0] for key in (*LAST_OBSERVATION, "action_mask") if key in infos}
 
     def _only(self, observations: Any) -> Any:
         return next(iter(iterate(self.env.observation_space, observations)))

@@ -8,7 +8,7 @@ import importlib.util
 import inspect
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -57,14 +57,20 @@ class HostWorld(World):
     @classmethod
     def merged(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         """Arguments are changed one by one. Those of another simulator are dropped."""
-        other = any(changes.get(key, saved.get(key)) != saved.get(key) for key in ("id", "factory"))
-        kept = {key: value for key, value in saved.items() if not (other and key == "kwargs")}
-        for key in ("id", "factory"):
-            if changes.get(key) and key in kept:
-                kept = {name: x for name, x in kept.items() if name not in ("id", "factory")}
-        if all(hasattr(one.get("kwargs"), "items") for one in (kept, changes)):
-            changes = changes | {"kwargs": {**kept["kwargs"], **changes["kwargs"]}}
-        return kept | changes
+
+        def simulator(options: dict[str, Any]) -> tuple[Any, ...]:
+            path = str(options.get("factory"))
+            return options.get("id"), factory_path(path) if "." in path else path
+
+        if simulator(saved | changes) != simulator(saved):
+            saved = {key: x for key, x in saved.items() if key not in ("id", "factory", "kwargs")}
+        return _merged(saved, changes)
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+        return new
+    return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Picture(NamedTuple):
 
     @classmethod
     def of(cls, group: AgentGroup, spec: Spec) -> "Picture | None":
-        """None unless it is an image. Of three axes, the shorter end is the channels."""
+        """None unless it is an image. Channels come first only if that axis is clearly theirs."""
         shape = group.obs_shape[spec.frames > 1 :]
         if len(shape) == 2 and group.obs_scale != 1:  # grey pixels
             return cls(spec.frames, *shape, 1)
@@ -34,7 +34,7 @@ class Picture(NamedTuple):
         before = spec.frames * math.prod(stacks)
         return (
             cls(before * first, middle, last, 1)
-            if first < last
+            if first < last and first != middle
             else cls(before, first, middle, last)
         )
 

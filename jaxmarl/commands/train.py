@@ -22,7 +22,7 @@ def run_command(
     source: Any = config
     if config is None and (folder := _run_to_continue(workdir, restore)):
         source = load_tree(folder / CONFIG, {})
-        require_code_outside(source, folder, [key.removeprefix("env.") for key in overrides])
+        require_code_outside(source, folder, overrides)
     resolved = resolve(source, overrides)
 
     from ..launch import train  # After the config, so that its faults are reported at once.
