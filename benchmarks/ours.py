@@ -14,6 +14,7 @@ from jaxmarl.placement import cpu_devices_wanted
 from jaxmarl.program import Program
 
 ROUND_FLOP = 394e6  # the matrix products in one round of the classic recipe
+CHUNK_SECONDS = 0.5  # as in the runner, which is not imported so that Orbax stays out
 
 
 class Timer:
@@ -39,8 +40,14 @@ class Timer:
 
     def rate(self, steps: int) -> float:
         """Steps per second, of all runs together."""
-        iterations = max(steps // self.config.num_envs, 1)
-        return iterations * self.config.num_envs * self.config.num_runs / self.iterate(iterations)
+        total = left = max(steps // self.config.num_envs, 1)
+        seconds, length = 0.0, 1
+        while left:  # In chunks as long as the runner's, since XLA frees memory only between them.
+            count = min(length, left)
+            took = self.iterate(count)
+            seconds, left = seconds + took, left - count
+            length = max(1, min(int(count * CHUNK_SECONDS / took), 8 * count))
+        return total * self.config.num_envs * self.config.num_runs / seconds
 
 
 def matmul_rate() -> float:

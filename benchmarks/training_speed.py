@@ -78,7 +78,7 @@ def overhead(scratch: Path) -> None:
 
 def seeds(scratch: Path) -> None:
     cores = sorted(os.sched_getaffinity(0))
-    for count, used in ((1, 1), (1, 2), (8, 1), (8, 2), (16, 2), (32, 2)):
+    for count, used in ((1, 1), (1, 2), (8, 1), (8, 2), (16, 2)):
         os.sched_setaffinity(0, cores[:used])
         report(f"{count} seeds on {used} cores", loop({"num_seeds": count}, 400_000 // count))
     os.sched_setaffinity(0, cores)
