@@ -88,7 +88,11 @@ def test_each_steps_its_own_simulators_for_one_policy(tmp_path):
     log, run = tmp_path / "pids", tmp_path / "run"
     stages = [{"steps": 200}, {"steps": 200, "algo": {"lr": 0.01}}]
     config = hosted(
-        arguments={"log": str(log)}, num_workers=2, stages=stages, replay__capacity=1000
+        arguments={"log": str(log)},
+        num_workers=2,
+        stages=stages,
+        total_steps=None,
+        replay__capacity=1000,
     )
     with pair(config, run) as processes:
         finish(processes)
