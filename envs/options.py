@@ -133,6 +133,10 @@ def convert(value: Any, kind: Any, name: str) -> Any:
         raise OptionError(f"{name} must be {describe(kind)}, not {reprlib.repr(value)}") from None
 
 
+def is_none(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
+
+
 def describe(kind: Any) -> str:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Annotated:
@@ -182,7 +186,7 @@ def _convert(value: Any, kind: Any) -> Any:
     elif origin is tuple:
         return tuple(_convert(item, arguments[0]) for item in _items(value))
     elif kind is types.NoneType:
-        if value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null")):
+        if is_none(value):
             return None
     elif kind is bool:
         if isinstance(value, str | int) and str(value).strip().lower() in _TRUTH:

@@ -15,9 +15,9 @@ from .envs import Environment, InputError, World, registry
 from .envs.arguments import interpret, plain
 from .envs.base import DecisionWorld
 from .envs.checks import check_shapes
-from .envs.options import OptionError, Options, Range, convert, option_types, suggest
+from .envs.options import OptionError, Options, Range, convert, is_none, option_types, suggest
 from .sections import RecordOptions, ReplayOptions, Stage, WarmStartOptions
-from .trees import DEFAULT_WORLD, flatten, is_none, reconciled, section
+from .trees import DEFAULT_WORLD, flatten, reconciled, section
 
 SMALL_SECTIONS: dict[str, type[Options]] = {
     "replay": ReplayOptions,

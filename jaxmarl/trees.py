@@ -5,13 +5,9 @@ from typing import Any
 
 from .algorithms.options import ALGORITHMS
 from .envs import registry
-from .envs.options import OptionError, Options, option_types
+from .envs.options import OptionError, Options, is_none, option_types
 
 DEFAULT_WORLD = "simple_spread"
-
-
-def is_none(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
 
 
 def section(tree: Mapping[str, Any], name: str) -> dict[str, Any]:
