@@ -11,7 +11,7 @@ import numpy as np
 from flatland.core.env_observation_builder import DummyObservationBuilder
 
 import jaxmarl
-from jaxmarl import machine
+from jaxmarl.compilation_cache import use_compilation_cache
 from jaxmarl.envs.rail.settings import PRESETS
 from jaxmarl.envs.rail.types import DONE
 from tests.rail import reference
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--maps", type=int, default=200)
     args = parser.parse_args()
 
-    machine.use_compilation_cache()
+    use_compilation_cache()
     for player in args.players:
         policy = None if player == "heuristic" else jaxmarl.load_policy(player)
         for level in args.levels:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 
 import jaxmarl
 from jaxmarl import collect, envs, machine
-from jaxmarl.placement import cpu_devices_wanted
-from jaxmarl.program import Program
+from jaxmarl.placement import Placement
+from jaxmarl.programs import program_for
 
 ROUND_FLOP = 394e6  # the matrix products in one round of the classic recipe
 CHUNK_SECONDS = 0.5  # as in the runner, which is not imported so that Orbax stays out
@@ -21,10 +21,10 @@ class Timer:
     """The compiled loop of a config, placed as `train` places it, once updates have begun."""
 
     def __init__(self, source: Any, overrides: dict[str, Any]) -> None:
+        machine.split_cpu()
         self.config = jaxmarl.load_config(source, overrides)
-        machine.split_cpu(cpu_devices_wanted(self.config))
         started = time.perf_counter()
-        self.program = Program(self.config)
+        self.program = program_for(self.config, Placement.of(self.config))
         self.program.compile()
         self.state = jax.block_until_ready(self.program.init())
         self.compile_seconds = time.perf_counter() - started

@@ -16,13 +16,14 @@ from .processes import measured, timed_training
 GOAL = -9.7
 LOOP = """
 import json, sys
-from benchmarks.ours import Timer, machine
+from benchmarks.ours import Timer
+from jaxmarl import compilation_cache, memory
 overrides, steps, lead_in = json.loads(sys.argv[1])
-machine.use_compilation_cache()
+compilation_cache.use_compilation_cache()
 timer = Timer("spread", overrides)
 if lead_in:
     timer.rate(lead_in)
-print(json.dumps([timer.rate(steps), timer.compile_seconds, machine.size_of(timer.state.replay)]))
+print(json.dumps([timer.rate(steps), timer.compile_seconds, memory.size_of(timer.state.replay)]))
 """
 
 

@@ -28,6 +28,7 @@ DQN = {
     "gamma": 0.8,
     "tau": 0.03,
     "lr": 5e-3,
+    "epsilon_steps": 200_000,
 }
 
 

@@ -18,6 +18,8 @@ def get_config() -> ConfigDict:
             "name": "dqn",
             "hidden": (512,),
             "double": False,
+            "dueling": False,
+            "n_step": 1,
             "batch_size": 32,
             "update_every": 1,
             "warmup_steps": 2_500,

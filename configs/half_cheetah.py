@@ -26,6 +26,8 @@ def get_config() -> ConfigDict:
             "noise": 0.15,
             "batch_size": 128,
             "update_every": 4,
+            "warmup_steps": 5_000,
+            "max_grad_norm": 0.5,
             "n_step": 2,
             "gamma": 0.96,
             "reward_scale": 0.04,

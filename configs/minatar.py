@@ -18,6 +18,8 @@ def get_config() -> ConfigDict:
             "hidden": (128,),
             "batch_size": 64,
             "update_every": 8,
+            "warmup_steps": 5_000,
+            "dueling": False,
             "n_step": 3,
             "gamma": 0.99,
             "lr": 5e-4,

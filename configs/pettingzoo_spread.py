@@ -10,5 +10,6 @@ def get_config() -> ConfigDict:
     config.env.name, config.env.id = "pettingzoo", "mpe2.simple_spread_v4"
     config.env.kwargs = {"N": 3, "max_cycles": 25}
     config.total_steps = config.algo.lr_decay_steps = 400_000
-    config.eval_every, config.eval_episodes = 100_000, 64
+    config.algo.warmup_steps = 5_000
+    config.log_every, config.eval_every, config.eval_episodes = 50_000, 100_000, 64
     return config

@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
         env={"name": "simple_spread"},
         algo={
             "hidden": (64, 64),
+            "share_parameters": False,
             "batch_size": 1024,
             "update_every": 100,
             "warmup_steps": 25_600,

@@ -16,18 +16,16 @@ class Typed(str):
     """Text from a flag, or unquoted in YAML. It may stand for a number, a truth value or a list."""
 
 
-class Arguments(Mapping[str, Any]):
-    """Frozen and hashable. Holds only what YAML and JSON can."""
+class Arguments(Mapping[Any, Any]):
+    """Frozen and hashable. Holds only what YAML can."""
 
-    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
-        self._values = {key: frozen(value) for key, value in (values or {}).items()}
-        if not all(isinstance(key, str) for key in self._values):
-            raise ValueError(values)
+    def __init__(self, values: Mapping[Any, Any] | None = None) -> None:
+        self._values = {frozen(key): frozen(value) for key, value in (values or {}).items()}
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: Any) -> Any:
         return self._values[key]
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._values)
 
     def __len__(self) -> int:

@@ -37,6 +37,7 @@ class ParallelWorld(pettingzoo.ParallelEnv):
         self.possible_agents = list(spec.names)
         self.agents: list[str] = []
         self._spec, self._translator, self._rng = spec, Translator(spec), seeding.np_random()[0]
+        self._masked, self._unmasked = spec.masked and not spec.continuous, spec.action_mask
         self.observation_spaces, self.action_spaces = {}, {}
         for group in spec.groups:
             for name in group.names:
@@ -89,8 +90,9 @@ class ParallelWorld(pettingzoo.ParallelEnv):
     def _seen(self, obs: Observation) -> tuple[dict[str, Any], dict[str, Any]]:
         own = self._translator.own_observations(np.array(obs.agents, np.float32))
         infos: dict[str, Any] = {name: {} for name in self.agents}
+        self._masked |= not (self._spec.continuous or (obs.action_mask == self._unmasked).all())
         for name, mask in zip(self.possible_agents, np.asarray(obs.action_mask), strict=True):
-            if self._spec.masked and name in infos:
+            if self._masked and name in infos:
                 infos[name]["action_mask"] = mask[: self.action_spaces[name].n].astype(np.int8)
         return {name: own[name] for name in self.agents}, infos
 

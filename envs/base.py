@@ -2,9 +2,12 @@
 
 import abc
 import dataclasses
+import hashlib
 import itertools
 import math
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
@@ -43,6 +46,11 @@ class StepOutput(NamedTuple):
         return self.truncated | self.terminated.all(-1)
 
 
+def kind_of(name: str) -> str:
+    """An agent's name without its number: `speaker` for `speaker_0`."""
+    return re.sub(r"_?\d+$", "", name)
+
+
 @dataclasses.dataclass(frozen=True)
 class AgentGroup:
     """Like agents, next to each other on the agent axis."""
@@ -58,6 +66,7 @@ class AgentGroup:
     high: Any = None  # a Box's upper bounds
     obs_scale: float = 1.0  # Networks multiply observations by it.
     obs_start: int | None = None  # of an integer observation, which becomes a one-hot
+    action_dtype: str | None = dataclasses.field(default=None, compare=False)  # of its space
 
     @property
     def count(self) -> int:
@@ -82,7 +91,9 @@ class Spec:
 
     groups: tuple[AgentGroup, ...]
     continuous: bool = False  # actions are vectors in [0, 1], not integers
-    masked: bool = False  # which actions are allowed changes from step to step
+    # Whether the allowed actions are known to change, so that a policy asks for masks. They are
+    # obeyed either way, and the same networks fit.
+    masked: bool = dataclasses.field(default=False, compare=False)
     obs_dtype: str = "float32"
     frames: int = 1  # If above 1, each observation stacks that many on its first axis, newest last.
 
@@ -173,9 +184,19 @@ class World(Options, abc.ABC):
         """The world to evaluate in, with starts that training never sees. Each number differs."""
         return self.unshaped()
 
+    @classmethod
+    def to_play(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """The options with which a run is evaluated, when the user has changed some of them."""
+        return cls.merged(saved, changes)
+
+    def files(self) -> list[Path]:
+        """The files that episodes start from. An evaluation plays each equally often."""
+        return []
+
     def fingerprint(self) -> str:
-        """Of what the options do not pin down, such as the contents of files."""
-        return ""
+        """A digest of the contents of `files`, which the options do not pin down."""
+        digests = [hashlib.sha256(file.read_bytes()).digest() for file in self.files()]
+        return hashlib.sha256(b"".join(digests)).hexdigest() if digests else ""
 
     def outcome(self, state: Any) -> dict[str, jax.Array]:
         """Scalar task metrics, read in an episode's last state."""

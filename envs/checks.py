@@ -1,13 +1,14 @@
 """Tells the author of a world what is wrong with it."""
 
 import inspect
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Environment, Observation, random_actions
+from .base import Environment, Observation, Spec, random_actions
 from .options import InputError, option_types
 from .user_code import explained
 
@@ -46,6 +47,7 @@ def check(env: Environment) -> None:
         for _, step, agent in np.argwhere(bad)[:1]:
             who = env.spec.names[agent]
             raise InputError(f"{name}: the {what} of {who} is not finite at step {step + 1}")
+    _check_padding(name, env.spec, outs.obs.agents)
     if not jax.tree.all(jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), *plays)):
         raise InputError(f"{name}: one key gave two episodes. Draw from the key, not from NumPy")
     if env.max_steps <= MAX_STEPS and not outs.done.any(1).all():
@@ -66,7 +68,7 @@ def check_shapes(env: Environment, vectors: bool = False) -> None:
     with explained(f"{name}.reset"):
         spec = env.spec
         state, obs = jax.eval_shape(env.reset, key)
-    _check_observation(f"{name}.reset", obs, spec.num_agents)
+    _check_observation(f"{name}.reset", obs, spec)
     with explained(f"{name}.step"):
         actions = jax.eval_shape(lambda *given: random_actions(env, *given), key, state, obs)
         next_state, out = jax.eval_shape(env.step, key, state, actions)
@@ -74,7 +76,7 @@ def check_shapes(env: Environment, vectors: bool = False) -> None:
         with explained(f"{name}.step, given MADDPG's action vectors [agents, entries],"):
             soft = jax.ShapeDtypeStruct((spec.num_agents, spec.vector_size), jnp.float32)
             next_state, out = jax.eval_shape(env.step, key, state, soft)
-    _check_observation(f"{name}.step", out.obs, spec.num_agents)
+    _check_observation(f"{name}.step", out.obs, spec)
     _expect(f"{name}: reward", out.reward, (spec.num_agents,), jnp.float32)
     _expect(f"{name}: terminated", out.terminated, (spec.num_agents,), bool)
     _expect(f"{name}: truncated", out.truncated, (), bool)
@@ -93,14 +95,33 @@ def check_shapes(env: Environment, vectors: bool = False) -> None:
             _expect(f"{name}.{hook}: {metric}", value, (), value.dtype)
 
 
-def _check_observation(source: str, obs: Any, agents: int) -> None:
+def _check_observation(source: str, obs: Any, spec: Spec) -> None:
     if not isinstance(obs, Observation):
         raise InputError(f"{source} must give an Observation, not {type(obs).__name__}")
-    _expect(f"{source}: obs.agents", obs.agents, (agents, *obs.agents.shape[1:]), obs.agents.dtype)
-    _expect(
-        f"{source}: obs.action_mask", obs.action_mask, (agents, obs.action_mask.shape[-1]), bool
-    )
-    _expect(f"{source}: obs.active", obs.active, (agents,), bool)
+    if misfit := observation_misfit(obs, spec, leading=()):
+        raise InputError(f"{source}: {misfit}")
+    _expect(f"{source}: obs.action_mask", obs.action_mask, spec.action_mask.shape, bool)
+    _expect(f"{source}: obs.active", obs.active, (spec.num_agents,), bool)
+
+
+def observation_misfit(obs: Observation, spec: Spec, leading: tuple[int, ...]) -> str:
+    """How `obs.agents`, after its `leading` axes, differs from the spec. Nothing if it fits."""
+    found, wanted = obs.agents.shape, (*leading, spec.num_agents, *spec.obs_shape)
+    rows = len(leading) + 1  # Networks flatten what follows, so its size is what counts.
+    if found[:rows] == wanted[:rows] and math.prod(found[rows:]) == math.prod(wanted[rows:]):
+        return ""
+    return f"obs.agents must have the shape {list(wanted)}, as the spec says, not {list(found)}"
+
+
+def _check_padding(name: str, spec: Spec, seen: np.ndarray) -> None:
+    """`seen` is [episodes, steps, agents, ...]. A network never reads past its group's size."""
+    rows = seen.reshape(*seen.shape[:3], -1)
+    for group, place in zip(spec.groups, spec.slices, strict=True):
+        if rows[:, :, place, group.obs_size :].any():
+            raise InputError(
+                f"{name}: {group.names[0]} observes more than the {group.obs_size} values that "
+                "its obs_shape in the spec allows"
+            )
 
 
 def _expect(what: str, value: Any, shape: tuple[int, ...], dtype: Any) -> None:

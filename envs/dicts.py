@@ -1,50 +1,76 @@
 """Between PettingZoo's dicts by agent name, in each agent's own space, and padded arrays."""
 
+import functools
+import reprlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from .base import AgentGroup, Observation, Spec
+from .base import AgentGroup, Observation, Spec, kind_of
 from .options import InputError
 
 
 def mask_of(name: Any, observations: Mapping[Any, Any], infos: Any) -> Any:
-    """Libraries put an agent's action mask into its observation, or else its info."""
+    """An agent's action mask or None. Libraries put it into its observation, or else its info."""
     holders = (observations[name], (infos or {}).get(name))
     masks = (one.get("action_mask") for one in holders if isinstance(one, Mapping))
     return next((mask for mask in masks if mask is not None), None)
 
 
 class Translator:
+    """Training and a loaded policy both read observations through it, so they accept the same."""
+
     def __init__(self, spec: Spec) -> None:
         self.spec, self._unmasked = spec, spec.action_mask
         members = [(name, group) for group in spec.groups for name in group.names]
         self._agents = {name: (row, group) for row, (name, group) in enumerate(members)}
         self._bounds = {id(g): (np.asarray(g.low), np.asarray(g.high)) for g in spec.groups}
+        self._shape, self._kinds = spec.obs_shape, {kind_of(name) for name in self._agents}
+
+    def of_agents(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Without entries that are no agent's, such as a common state. A stranger is refused."""
+        own = {name: seen for name, seen in observations.items() if str(name) in self._agents}
+        for name in observations:
+            if name not in own and (not own or kind_of(str(name)) in self._kinds):
+                raise InputError(f"The known agents are {', '.join(self._agents)}, not {name}")
+        return own
 
     def observation(self, observations: Mapping[Any, Any], infos: Any = None) -> Observation:
-        """NumPy arrays. Agents that are left out are zero, and not active."""
-        spec = self.spec
-        rows = np.zeros((len(self._agents), *spec.obs_shape), spec.obs_dtype)
+        """NumPy arrays from the agents' entries. Those left out are zero, and not active."""
+        rows = np.zeros((len(self._agents), *self._shape), self.spec.obs_dtype)
         mask, active = self._unmasked.copy(), np.zeros(len(rows), bool)
-        for name in (name for name in observations if str(name) not in self._agents):
-            raise InputError(f"The known agents are {', '.join(spec.names)}, not {name}")
         for name, seen in observations.items():
             row, group = self._agents[str(name)]
-            allowed = mask_of(name, observations, infos)
-            if allowed is not None and not spec.continuous and len(group.heads) == 1:
-                mask[row, : group.num_actions] = allowed if np.any(allowed) else True
-            seen = seen.get("observation") if isinstance(seen, Mapping) else seen
-            if group.obs_start is not None:
-                seen = np.asarray(seen)[..., None] == group.obs_start + np.arange(
-                    group.obs_shape[-1]
-                )
-            if (shape := np.shape(seen)) != group.obs_shape:
-                raise InputError(f"{name} should observe shape {group.obs_shape}, not {shape}")
-            rows.reshape(len(rows), -1)[row, : group.obs_size] = np.ravel(seen)
+            rows.reshape(len(rows), -1)[row, : group.obs_size] = self._values(name, seen, group)
             active[row] = True
+            if (given := mask_of(name, observations, infos)) is None:
+                continue
+            if not self.spec.continuous:
+                mask[row, : group.num_actions] = _allowed(name, given, group)
+            elif not np.all(given):
+                raise InputError(f"{name} has an action_mask, which Box actions cannot obey")
         return Observation._make((rows, mask, active, None))
+
+    def _values(self, name: Any, seen: Any, group: AgentGroup) -> np.ndarray:
+        """One agent's observation, flat and in the type that is stored."""
+        given = seen.get("observation") if isinstance(seen, Mapping) else seen
+        values = _numbers(given, f"The observation of {name}")
+        if group.obs_start is not None:
+            values = values[..., None] == group.obs_start + np.arange(group.obs_shape[-1])
+            if not values.any(-1).all():
+                raise InputError(f"{name} observes {reprlib.repr(given)}, outside its space")
+        if values.shape != group.obs_shape:
+            raise InputError(f"{name} should observe shape {group.obs_shape}, not {values.shape}")
+        with np.errstate(invalid="ignore", over="ignore"):
+            stored = values.astype(self.spec.obs_dtype, copy=False)
+        if stored.dtype.kind == "f":
+            if not np.isfinite(stored).all():
+                raise InputError(f"The observation of {name} is NaN or infinite")
+        elif stored is not values and (stored != values).any():
+            odd = values[stored != values][0]
+            raise InputError(f"{name} observes {odd}, which its {stored.dtype} space cannot hold")
+        return stored.ravel()
 
     def own_observations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """[..., agents, *spec.obs_shape] -> each agent's part, without padding."""
@@ -63,15 +89,42 @@ class Translator:
         row, group = self._agents[name]
         action, (low, high) = actions[row], self._bounds[id(group)]
         if self.spec.continuous:
-            share = action[: group.vector_size]
-            if group.low is None:
-                return share
-            scaled = low + share.reshape(low.shape) * (high - low)
-            return scaled.astype(np.float32).clip(low.astype(np.float32), high.astype(np.float32))
-        number = _most_likely(action, group) if action.ndim else int(action)
-        if low.ndim == 0:
-            return number + (group.low or 0)
-        return low + np.array(np.unravel_index(number, group.heads, order="F")).reshape(low.shape)
+            own = action[: group.vector_size]
+            if group.low is not None:
+                scaled = (low + own.reshape(low.shape) * (high - low)).astype(np.float32)
+                own = scaled.clip(low.astype(np.float32), high.astype(np.float32))
+        else:
+            number = _most_likely(action, group) if action.ndim else int(action)
+            if low.ndim == 0:
+                return number + (group.low or 0)
+            choices = np.unravel_index(number, group.heads, order="F")
+            own = low + np.array(choices).reshape(low.shape)
+        return own if group.action_dtype is None else own.astype(group.action_dtype)
+
+
+def _numbers(given: Any, what: str) -> np.ndarray:
+    try:
+        values = np.asarray(given)
+    except ValueError:  # rows of unequal length
+        values = np.asarray(None)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{what} must be an array of numbers, not {reprlib.repr(given)}")
+    return values
+
+
+def _allowed(name: Any, given: Any, group: AgentGroup) -> np.ndarray:
+    """[actions] bool. A mask that allows nothing, as when it is another's turn, allows anything.
+
+    For MultiDiscrete actions it has a part for each choice, as a tuple or side by side.
+    """
+    sizes = group.heads if isinstance(group.low, tuple) else (group.num_actions,)
+    what = f"The action_mask of {name}"
+    parts = given if isinstance(given, tuple | list) and len(given) == len(sizes) else [given]
+    flags = np.concatenate([_numbers(part, what).ravel() for part in parts])
+    if len(flags) != sum(sizes) or not ((flags == 0) | (flags == 1)).all():
+        raise InputError(f"{what} must be {sum(sizes)} zeros and ones, not {reprlib.repr(given)}")
+    heads = [head | ~head.any() for head in np.split(flags == 1, np.cumsum(sizes)[:-1])]
+    return functools.reduce(np.logical_and.outer, heads).ravel(order="F")
 
 
 def _most_likely(vector: np.ndarray, group: AgentGroup) -> int:

@@ -1,5 +1,6 @@
 """Frozen dataclasses of options, checked against their annotations and usable as pytrees."""
 
+import contextlib
 import dataclasses
 import difflib
 import functools
@@ -10,7 +11,7 @@ import re
 import reprlib
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -30,6 +31,28 @@ class SimulatorError(RuntimeError):
 
 class OptionError(InputError):
     """A bad option. The message starts with its name, so that a section can be put in front."""
+
+
+class NoEffect(OptionError):
+    """An option that does nothing as things stand. Giving `key` the `neutral` value mends it."""
+
+    def __init__(self, key: str, reason: str, neutral: Any) -> None:
+        super().__init__(key, reason, neutral)
+        self.key, self.reason, self.neutral = key, reason, neutral
+
+    def __str__(self) -> str:
+        return f"{self.key} has no effect {self.reason}. Set it to {self.neutral}."
+
+
+@contextlib.contextmanager
+def prefixed(section: str) -> Iterator[None]:
+    """Puts `section` in front of the name of any option that is refused in this block."""
+    try:
+        yield
+    except NoEffect as error:
+        raise NoEffect(f"{section}{error.key}", error.reason, error.neutral) from None
+    except OptionError as error:
+        raise OptionError(f"{section}{error}") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,13 +96,11 @@ class Options:
     def from_mapping(cls, values: Mapping[str, Any], section: str = "") -> Self:
         """Builds the options. Errors name them as `section` followed by the field."""
         known = option_types(cls)
-        try:
+        with prefixed(section):
             for name in values:
                 if name not in known:
                     raise OptionError(f"{name} is not an option. {suggest(name, known, section)}")
             return cls(**values)
-        except OptionError as error:
-            raise OptionError(f"{section}{error}") from None
 
     def to_mapping(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in option_types(type(self))}
@@ -91,7 +112,7 @@ class Options:
         """Refuses an option that was changed from its default where it would do nothing."""
         default = getattr(type(self), option)
         if not applies and getattr(self, option) != default:
-            raise OptionError(f"{option} has no effect {reason}. Set it to its default, {default}.")
+            raise NoEffect(option, reason, default)
 
     def _flatten(self) -> tuple[list[Any], tuple[tuple[str, Any], ...]]:
         static = tuple(item for item in self.to_mapping().items() if item[0] not in self.traced)
@@ -114,6 +135,12 @@ def _option_types(cls: Any) -> dict[str, Any]:
 def option_types(cls: type[Options]) -> dict[str, Any]:
     """Each field's annotation, in the order of definition."""
     return _option_types(typing.cast(Any, cls))
+
+
+def option_defaults(cls: type[Options]) -> dict[str, Any]:
+    """The default of each field that has a plain one."""
+    fields = dataclasses.fields(cls)
+    return {one.name: one.default for one in fields if one.default is not dataclasses.MISSING}
 
 
 def suggest(word: object, known: Iterable[str], section: str = "") -> str:
@@ -196,7 +223,7 @@ def _convert(value: Any, kind: Any) -> Any:
     elif kind is str and isinstance(value, str | os.PathLike):
         return str(os.fspath(value))
     elif kind is Arguments and isinstance(value, Mapping | None):
-        return Arguments(value or {})
+        return Arguments({str(name): item for name, item in (value or {}).items()})
     elif kind is Any or isinstance(value, origin or kind):
         return value
     raise ValueError(value)

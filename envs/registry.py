@@ -1,7 +1,5 @@
 """Finds a world by name: a bundled one, `path/to/file.py:Class` or `package.module:Class`."""
 
-import ast
-import hashlib
 import importlib.util
 import inspect
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import Any
 
 from .base import Environment, World
 from .options import InputError, suggest
+from .source import digests
 from .user_code import imported, is_library
 
 _PARTICLES = f"{__package__}.particle.scenarios"
@@ -72,32 +71,19 @@ def name_of(cls: type[World]) -> str:
     return f"{Path(file).resolve()}:{cls.__qualname__}"
 
 
-def source_digest(world: World) -> str:
-    """Of the file with the user's own world or factory, but for comments and any `get_config`."""
+def source_digests(world: World) -> list[str]:
+    """Digests of the file with the user's world or factory. A run saves the first."""
     factory = None if isinstance(world, Environment) else getattr(world, "factory", None)
     file = getattr(inspect.getmodule(imported(factory) if factory else world), "__file__", "")
-    if not str(file).endswith(".py") or (
-        is_library(file) if factory else name_of(type(world)) in BUNDLED
-    ):
-        return ""
-    statements = ast.parse(Path(file).read_bytes()).body
-    code = [_outline(one) for one in statements if getattr(one, "name", "") != "get_config"]
-    return hashlib.sha256(repr(code).encode()).hexdigest()
-
-
-def _outline(node: Any) -> Any:
-    """A syntax tree without its empty fields, which differ between versions of Python."""
-    if not isinstance(node, ast.AST):
-        return [_outline(one) for one in node] if isinstance(node, list) else node
-    fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
-    return type(node).__name__, [(name, _outline(value)) for name, value in fields]
+    ours = is_library(file) if factory else name_of(type(world)) in BUNDLED
+    return [""] if ours or not str(file).endswith(".py") else digests(Path(file).read_bytes())
 
 
 def source_of(name: str) -> list[Path]:
     """Where `find` would look for the code of a world that is not bundled. Runs nothing."""
     source = name.rpartition(":")[0]
     if not source or source.endswith(".py"):
-        return [Path(source).resolve()] if source else []
+        return [Path(source).expanduser().resolve()] if source else []
     top, *rest = source.split(".")
     found = importlib.util.find_spec(top) if top and top != "__main__" else None
     roots = (found.submodule_search_locations or [found.origin or ""]) if found else []

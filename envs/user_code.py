@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib
+import site
 import sys
 import sysconfig
 import traceback
@@ -12,8 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from .options import InputError, SimulatorError
+from .source import training_line
 
-_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
+_FOLDERS: list[str] = [
+    *map(sysconfig.get_path, ("stdlib", "purelib")),
+    *(*site.getsitepackages(), site.getusersitepackages()),
+    str(Path(__file__).parent),
+]
+_LIBRARIES = ("<", *(f"{form}/" for one in _FOLDERS for form in (one, Path(one).resolve())))
+_importing: list[Path] = []  # the user's files whose top level is running
 
 
 @contextlib.contextmanager
@@ -25,7 +33,7 @@ def explained(what: str) -> Iterator[None]:
         raise
     except SimulatorError as error:
         raise InputError(str(error)) from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{what} {failure(error)}") from error
 
 
@@ -65,22 +73,45 @@ def imported(path: str) -> Any:
 
 
 def import_file(path: Path) -> types.ModuleType:
-    """Runs a file once for each content that it has. It may import the files beside it."""
-    if not path.is_file():
+    """Runs a file once for each content that it has. It may import the files beside it.
+
+    The script that is running is never run again, nor is one that would start a training.
+    """
+    if not path.expanduser().is_file():
         raise InputError(f"There is no file {path}")
-    file = path.resolve()
+    file, script = path.expanduser().resolve(), sys.modules["__main__"]
+    if (running := getattr(script, "__file__", None)) and Path(running).resolve() == file:
+        return script
     with explained(str(path)):
         source = file.read_bytes()
         name = f"_jaxmarl_{hashlib.sha256(bytes(file) + source).hexdigest()[:16]}"
         if name not in sys.modules:
+            code = compile(source, file, "exec")
+            if line := training_line(source):
+                raise InputError(_needs_guard(f"{path}, line {line},"))
             module = sys.modules[name] = types.ModuleType(name)  # Dataclasses look it up there.
             module.__file__ = str(file)
             sys.path.append(str(file.parent))
+            _importing.append(path)
             try:
-                exec(compile(source, file, "exec"), module.__dict__)
+                exec(code, module.__dict__)
             except BaseException:
                 del sys.modules[name]
                 raise
             finally:
+                _importing.pop()
                 sys.path.remove(str(file.parent))
     return sys.modules[name]
+
+
+def refuse_while_importing() -> None:
+    """Stops a training that a file starts, in a way that its text did not show, as we import it."""
+    if _importing:
+        raise InputError(_needs_guard(str(_importing[-1])))
+
+
+def _needs_guard(place: str) -> str:
+    return (
+        f"{place} starts a training when the file is imported. Put that part under "
+        'if __name__ == "__main__":'
+    )

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .installation import mixed_installation
+
 if TYPE_CHECKING:
     from . import envs
     from .config_files import load_config
@@ -34,6 +36,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `--help` and the worlds do not wait for Orbax and Flax."""
+    if problem := mixed_installation():
+        raise ImportError(problem)
     if name == "envs":
         return importlib.import_module(".envs", __name__)
     if name not in _HOMES:

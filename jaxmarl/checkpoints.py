@@ -1,36 +1,40 @@
-"""Orbax checkpoints: one folder for each step, with a format version and checksums."""
+"""Finds and reads Orbax checkpoints: a folder for each step, with a version and checksums."""
 
 import contextlib
 import dataclasses
 import errno
+import functools
 import json
-import logging
+import os
 import re
+import shutil
+import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import yaml
 from orbax.checkpoint import v1 as ocp
 
-from . import hosts
+from . import migrations
 from . import stored_arrays as stored
 from .envs import InputError
 from .errors import RunError, warn
+from .history import History
+from .migrations import FORMAT_VERSION
 from .trees import differences
-from .workdir import CHECKPOINTS
+from .workdir import CHECKPOINTS, MARKER
 
-FORMAT_VERSION = 2
 STATE_ITEMS = ("learner", "replay", "collection", "totals")
-PIECE_BYTES = 2**22
+REMOVAL_SECONDS = 0.3  # for a live run to finish removing a checkpoint
+CLOCK_SKEW_SECONDS = 60  # between this machine and a file server
+_CONFIGS = ("config", "stage_config")
 _FILE_FAULTS = (None, errno.ENOENT, errno.EISDIR, errno.ENOTDIR)
 _MACHINE_FAULTS = "RESOURCE_EXHAUSTED|PERMISSION_DENIED|UNAVAILABLE|Stale file handle"
-_MARKER = "_CHECKPOINT_METADATA"
 
 T = TypeVar("T")
-
-# Orbax warns of this at each save, although it is what we ask for.
-logging.getLogger("absl").addFilter(lambda entry: "merge of OCDBT" not in str(entry.msg))
 
 
 class Damaged(InputError):
@@ -44,23 +48,45 @@ class Checkpoint:
     Reading never changes the folder, and never waits for another host.
     """
 
-    path: Path
+    path: Path  # Links are not resolved, so that the run folder lies above it.
 
     @property
     def step(self) -> int:
         return int(self.path.name)
 
+    @property
+    def folder(self) -> Path:
+        """The run that it belongs to, or the checkpoint itself if it was taken out of that."""
+        return self.path.parents[1] if self.path.parent.name == CHECKPOINTS else self.path
+
     def notes(self) -> dict[str, Any]:
-        """What was saved beside the arrays: config, spec, progress."""
+        """What was saved beside the arrays, in today's format: config, spec, progress."""
         with self._reading():
-            notes = ocp.checkpointables_metadata(self.path).custom_metadata
-            version = notes["format_version"]
-        if version != FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format {version}, but this release reads format "
-                f"{FORMAT_VERSION}. Open it with the version that wrote it."
-            )
-        return notes
+            saved = ocp.checkpointables_metadata(self.path).custom_metadata
+            version = saved["format_version"]
+            if "checksum" in saved or version == FORMAT_VERSION:
+                saved = _unsealed(saved)
+            if version in (*migrations.STEPS, FORMAT_VERSION):
+                notes = migrations.migrated(saved, version)
+                _check_step(notes, self.step)
+                return notes
+        raise InputError(
+            f"{self.path} has format {version}, but this release reads formats "
+            f"{min(migrations.STEPS)} to {FORMAT_VERSION}. Open it with the version that wrote it."
+        )
+
+    def was_written_here(self) -> bool:
+        """Whether this user's own training wrote it, as opposed to a copy or an unpacked archive.
+
+        The system sets a file's time of change, and an archive cannot choose it.
+        """
+        marker = self.path / MARKER
+        with self._reading():
+            status = marker.stat()
+            committed = ocp.checkpointables_metadata(self.path).commit_timestamp_nsecs / 1e9
+        untouched = abs(status.st_ctime - status.st_mtime) < 1
+        on_time = abs(status.st_ctime - committed) < CLOCK_SKEW_SECONDS
+        return untouched and on_time and status.st_uid == os.geteuid()
 
     def load(self, item: str, like: Any) -> Any:
         """One item, with the structure, shapes and any shardings of `like`."""
@@ -100,146 +126,132 @@ class Checkpoint:
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             passing = isinstance(error, OSError) and error.errno not in _FILE_FAULTS
             if passing or isinstance(error, MemoryError) or re.search(_MACHINE_FAULTS, str(error)):
-                raise RunError(f"Could not read {self.path}: {_cause(error)}") from error
-            raise Damaged(f"The checkpoint {self.path} is damaged: {_cause(error)}") from error
+                raise RunError(f"Could not read {self.path}: {cause(error)}") from error
+            raise Damaged(f"The checkpoint {self.path} is damaged: {cause(error)}") from error
+
+
+def sealed(notes: dict[str, Any]) -> dict[str, Any]:
+    """The notes as text with a checksum. Configs are YAML, whose keys need not be text."""
+    configs = {name: yaml.safe_dump(notes[name], sort_keys=False) for name in _CONFIGS}
+    text = json.dumps(notes | configs)
+    checksum = _checksum(FORMAT_VERSION, text)
+    return {"format_version": FORMAT_VERSION, "notes": text, "checksum": checksum}
+
+
+def _unsealed(saved: dict[str, Any]) -> dict[str, Any]:
+    if saved["checksum"] != _checksum(saved["format_version"], saved["notes"]):
+        raise ValueError("its notes fail the checksum")
+    notes = json.loads(saved["notes"])
+    return notes | {name: yaml.safe_load(notes[name]) for name in _CONFIGS}
+
+
+def _checksum(version: int, text: str) -> int:
+    return zlib.crc32(f"{version} {text}".encode())
+
+
+def _check_step(notes: dict[str, Any], step: int) -> None:
+    """Notices a renamed folder, and a changed counter in notes that have no checksum."""
+    history = History.from_notes(notes["history"])
+    noted = history.stage_start + notes["counters"]["iteration"] * notes["config"]["num_envs"]
+    if noted != step:
+        raise ValueError(f"its notes are those of step {noted}")
 
 
 def of_run(run: Path) -> list[Checkpoint]:
     """A run folder's checkpoints, newest first."""
-    folders = (run / CHECKPOINTS).glob("*")
-    found = [Checkpoint(path.resolve()) for path in folders if re.fullmatch("[0-9]+", path.name)]
+    return _listed(run.absolute() / CHECKPOINTS)
+
+
+def _listed(folder: Path) -> list[Checkpoint]:
+    found = [Checkpoint(path) for path in folder.glob("*") if re.fullmatch("[0-9]+", path.name)]
     return sorted(found, key=lambda checkpoint: -checkpoint.step)
+
+
+def is_checkpoint(path: Path) -> bool:
+    return _normalised(path).name.isdecimal() and (path / MARKER).exists()
+
+
+def _normalised(path: Path) -> Path:
+    """Absolute, with links resolved only above the run's `checkpoints`, which may itself be one."""
+    for inner in (path, path.parent):
+        if inner.name == CHECKPOINTS and path.name != "..":
+            return inner.parent.resolve() / path.relative_to(inner.parent)
+    return path.resolve()
 
 
 def under(path: Path) -> list[Checkpoint]:
     """The checkpoints, newest first, of the run under `path` that was saved last."""
     if not path.is_dir():
         raise InputError(f"There is no checkpoint under {path}: it is not a folder")
-    path = path.resolve()
-    if path.name.isdecimal() and (path / _MARKER).exists():
+    path = _normalised(path)
+    if is_checkpoint(path):
         return [Checkpoint(path)]
-    if found := of_run(path) or (path.name == CHECKPOINTS and of_run(path.parent)):
+    if found := of_run(path) or (_listed(path) if _holds_checkpoints(path) else []):
         return found
-    markers = [m for m in path.rglob(f"{CHECKPOINTS}/*/{_MARKER}") if m.parent.name.isdecimal()]
-    if not markers:
+    runs = []
+    for folder, inside, _ in os.walk(path):
+        if CHECKPOINTS in inside and (found := of_run(Path(folder))):
+            inside.remove(CHECKPOINTS)
+            runs.append(found)
+    if not (runs := [found for found in runs if _saved_at(found)]):
         raise InputError(f"There is no checkpoint under {path}")
-    return of_run(max(markers, key=lambda marker: marker.stat().st_mtime).parents[2])
+    return max(runs, key=_saved_at)
+
+
+def _holds_checkpoints(folder: Path) -> bool:
+    return folder.name == CHECKPOINTS or any(is_checkpoint(one.path) for one in _listed(folder))
+
+
+def finder(path: Path) -> Callable[[], list[Checkpoint]]:
+    """A function that lists the checkpoints `under` the path, always of the same run."""
+    newest = under(path)[0]
+    return functools.partial(under, path if is_checkpoint(path) else newest.path.parent)
+
+
+def _saved_at(found: list[Checkpoint]) -> float:
+    for checkpoint in found:
+        with contextlib.suppress(OSError):
+            return (checkpoint.path / MARKER).stat().st_mtime
+    return 0
 
 
 def first_intact(
-    checkpoints: list[Checkpoint], read: Callable[[Checkpoint], T], quiet: bool = False
+    find: Callable[[], list[Checkpoint]], read: Callable[[Checkpoint], T], quiet: bool = False
 ) -> T:
-    """Reads the first checkpoint that can be read, and says which ones could not."""
-    for checkpoint in checkpoints[:-1]:
+    """Reads the first of `find()` that can be read, and says which ones could not.
+
+    A live run removes old checkpoints as it goes. If one fails, the list is therefore made again
+    before it counts as damaged.
+    """
+    found = find()
+    damaged: set[Checkpoint] = set()
+    while True:
+        checkpoint, *older = (one for one in found if one not in damaged)
         try:
             return read(checkpoint)
         except Damaged as error:
+            time.sleep(REMOVAL_SECONDS)
+            latest = find()
+            if checkpoint not in latest and set(latest) - damaged:
+                found = latest
+                continue
+            if not older:
+                raise
             if not quiet:
                 warn(f"{error}. Trying the one before it.")
-    return read(checkpoints[-1])
+            damaged.add(checkpoint)
 
 
 def set_aside(checkpoint: Checkpoint) -> None:
     """Moves a damaged checkpoint out of the way without deleting it."""
-    folder = checkpoint.path.parents[1] / "damaged"
+    folder = checkpoint.folder / "damaged"
     folder.mkdir(exist_ok=True)
-    checkpoint.path.rename(folder / f"{checkpoint.step}-{len(list(folder.iterdir()))}")
+    shutil.move(checkpoint.path, folder / f"{checkpoint.step}-{len(list(folder.iterdir()))}")
     warn(f"Moved the damaged checkpoint {checkpoint.step} to {folder}.")
 
 
-class _BestAndLastOfEachStage:
-    def should_preserve(self, checkpoints: Any, *, context: Any) -> list[bool]:
-        best: dict[int, tuple[float, int]] = {}
-        last = {one.metrics["stage"]: one.step for one in checkpoints if one.metrics}
-        for one in checkpoints:
-            if one.metrics and one.metrics["rank"] is not None:
-                stage, entry = one.metrics["stage"], (one.metrics["rank"], one.step)
-                best[stage] = max(best.get(stage, entry), entry)
-        kept = {*last.values(), *(step for _, step in best.values())}
-        return [one.step in kept for one in checkpoints]
-
-
-class Saver:
-    """Saves in the background. Older checkpoints go only after a new one is complete."""
-
-    def __init__(self, run: Path, keep: int) -> None:
-        policies = ocp.training.preservation_policies
-        kept = policies.AnyPreservationPolicy([policies.LatestN(keep), _BestAndLastOfEachStage()])
-        # Small pieces that go straight to disk. By default Orbax first gathers whole arrays.
-        context = ocp.Context()
-        context.array.saving.use_ocdbt = False
-        context.array.saving.storage_options.chunk_byte_size = PIECE_BYTES
-        self.folder = run.resolve() / CHECKPOINTS
-        with hosts.together():
-            for checkpoint in of_run(run) if hosts.is_leader() else ():
-                _drop_unreadable_rank(checkpoint)
-        with self._writing():
-            self._checkpointer = ocp.training.Checkpointer(
-                self.folder,
-                context=context,
-                preservation_policy=kept,
-                cleanup_tmp_directories=True,
-            )
-
-    def save(
-        self,
-        step: int,
-        state: Any,
-        policies: dict[str, Any],
-        notes: dict[str, Any],
-        rank: float | None,
-    ) -> None:
-        items = {item: getattr(state, item) for item in STATE_ITEMS} | policies
-        arrays = jax.tree.map(stored.one_copy, {item: stored.named(x) for item, x in items.items()})
-        notes = notes | {
-            "format_version": FORMAT_VERSION,
-            "counters": {name: int(x) for name, x in state.counters._asdict().items()},
-            "arrays": {item: stored.described(own) for item, own in arrays.items()},
-            "checksums": {item: stored.all_checksums(own) for item, own in arrays.items()},
-        }
-        with self._writing():
-            self._checkpointer.wait()
-            self._checkpointer.save_checkpointables_async(
-                step,
-                arrays,
-                force=True,
-                metrics={"rank": rank, "stage": notes["history"]["stage"]},
-                custom_metadata=notes,
-            )
-
-    def check(self) -> None:
-        """Raises the error of a save that failed in the background."""
-        if not self._checkpointer.is_saving_in_progress():
-            with self._writing():
-                self._checkpointer.wait()
-
-    def close(self) -> None:
-        with self._writing():
-            self._checkpointer.close()
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise RunError(
-                f"Could not save a checkpoint in {self.folder}: {_cause(error)}. "
-                "The earlier checkpoints are intact, and the same command resumes from them."
-            ) from error
-
-
-def _drop_unreadable_rank(checkpoint: Checkpoint) -> None:
-    """Orbax would refuse to open the whole folder over it."""
-    for file in checkpoint.path.glob("metrics/metrics"):
-        try:
-            metrics = json.loads(file.read_bytes())
-            _ = float(metrics["rank"] or 0), int(metrics["stage"])
-        except (ValueError, TypeError, KeyError):
-            warn(f"The score of checkpoint {checkpoint.step} is damaged, and no longer counts.")
-            file.unlink()
-
-
-def _cause(error: BaseException) -> str:
+def cause(error: BaseException) -> str:
+    """The gist of one of Orbax's long errors."""
     text = str(error)
     known = re.search("No space left on device|Disk quota exceeded|File too large", text)
     return known[0] if known else f"{type(error).__name__}: {text.partition(chr(10))[0][:160]}"

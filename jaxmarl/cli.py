@@ -5,18 +5,23 @@ import dataclasses
 import difflib
 import gc
 import importlib
+import json
 import logging
 import math
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from .errors import RunError
+from .installation import mixed_installation
+from .interrupts import arm_second_ctrl_c
 
 OVERRIDE = "config."
+MAX_FLAGFILE_BYTES, MAX_FLAGFILES = 1_000_000, 100
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 FLAGS = {
@@ -32,10 +37,10 @@ FLAGS = {
     "x": "steps (default) or seconds",
     "metric": "a key of metrics.jsonl (default: eval/return)",
     "label": "a curve's name; give one for each",
-    "checkpoint": "best (default), latest or a step",
+    "checkpoint": "best, latest or a step (default: the best of a run, or the checkpoint named)",
     "run": "which of several seeds or sweep points (default: the best)",
     "policy": "a baseline to play without a run: random, or one of the world's own",
-    "episodes": "how many to play (default: 1000, or 20 in a host simulator)",
+    "episodes": "how many to play (default: 1000, or 20 in a simulator), at least one a file",
     "seed": "chooses the episodes (default: 0)",
     "json": "print one JSON object",
     "out": "the file to write",
@@ -91,7 +96,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         # Importing and tracing make many objects and little garbage. This saves half a second.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        arm_second_ctrl_c()
         argv = sys.argv[1:]
+    if problem := mixed_installation():
+        _exit(problem, FAILED)
     name, *words = list(argv) or ["--help"]
     if name in ("-h", "--help", "help") or (name in COMMANDS and {"-h", "--help"} & set(words)):
         print(usage(name))
@@ -147,7 +155,7 @@ def parse(name: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
         define = flags.DEFINE_multi_string if flag in REPEATED else define
         define(flag, None, FLAGS[flag], flag_values=values)
 
-    words = values.read_flags_from_files(words)
+    words = _with_flagfiles(words)
     for place, word in enumerate(words):
         flag = word.lstrip("-").partition("=")[0]
         if (
@@ -179,6 +187,41 @@ def parse(name: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
             flag.removeprefix(OVERRIDE): given[flag] for flag in given if flag not in options
         }
     return arguments, options
+
+
+def _with_flagfiles(words: list[str]) -> list[str]:
+    """Puts the lines of each --flagfile, which may name further ones, in its place."""
+    pending, expanded, files = words[::-1], [], 0
+    while pending:
+        word = pending.pop()
+        flag, equals, name = word.partition("=")
+        if flag not in ("--flagfile", "-flagfile"):
+            expanded.append(word)
+            continue
+        if not equals and pending:
+            name = pending.pop()
+        if not name:
+            raise UsageError("--flagfile needs a value.")
+        if (files := files + 1) > MAX_FLAGFILES:
+            raise UsageError(f"More than {MAX_FLAGFILES} flagfiles are read. Does one name itself?")
+        pending += reversed(_flagfile_lines(name))
+    return expanded
+
+
+def _flagfile_lines(name: str) -> list[str]:
+    """Without blank lines and comments. absl's own reader knows only the locale's encoding."""
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            data = file.read(MAX_FLAGFILE_BYTES + 1)
+        if len(data) > MAX_FLAGFILE_BYTES:
+            raise UsageError(f"The flagfile {name} is larger than {MAX_FLAGFILE_BYTES:,} bytes.")
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise UsageError(f"The flagfile {name} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"The flagfile {name} is not UTF-8 or UTF-16 text.") from None
+    lines = (line.strip() for line in text.splitlines())
+    return [line for line in lines if line and not line.startswith(("#", "//"))]
 
 
 def usage(name: str) -> str:

@@ -56,7 +56,7 @@ def step(
 def reset_finished(
     env: Environment, key: jax.Array, episodes: Episodes, done: jax.Array
 ) -> tuple[Episodes, Totals]:
-    """The only place where training resets. Also sums up the episodes that it ends."""
+    """The only place where training resets a JAX world. Also sums up the episodes that it ends."""
 
     def restart() -> tuple[Episodes, Totals]:
         summary = jax.vmap(episode_summary, (None, 0, 0))(env, episodes.state, episodes.returns)
@@ -78,7 +78,6 @@ class Collection(NamedTuple):
     episodes: Episodes
     rows: jax.Array  # [envs] where the replay holds each current observation
     heads: jax.Array | None  # [envs] the head of an ensemble that plays each episode
-    failed: jax.Array | None = None  # [] bool: a host simulator has, and nothing more is stored
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,20 +89,19 @@ class StepCollector:
     heads: int
 
     def empty_replay(self, explore: Explore, key: jax.Array, capacity: int) -> Replay:
-        episodes, _ = jax.eval_shape(self.first_episodes, key)
+        episodes = jax.eval_shape(self.first_episodes, key)
         action = jax.eval_shape(explore, episodes.obs, key, self.draw_heads(key))
         example = Outcome(action, episodes.returns, episodes.obs.active)
         return Replay.create(capacity, episodes.obs, example, self.env.spec.frames)
 
     def begin(self, key: jax.Array, replay: Replay) -> tuple[Collection, Replay]:
         """New episodes. Any that were under way end in the replay with their last observation."""
-        episodes, failed = self.first_episodes(key)
-        wanted = jnp.full(self.num_envs, failed is None or ~failed)
-        replay, rows = replay.append(episodes.obs, wanted)
-        return Collection(episodes, rows, self.draw_heads(key), failed), replay
+        episodes = self.first_episodes(key)
+        replay, rows = replay.append(episodes.obs, jnp.ones(self.num_envs, bool))
+        return Collection(episodes, rows, self.draw_heads(key)), replay
 
-    def first_episodes(self, key: jax.Array) -> tuple[Episodes, jax.Array | None]:
-        return begin(self.env, world_keys(key, self.num_envs)), None
+    def first_episodes(self, key: jax.Array) -> Episodes:
+        return begin(self.env, world_keys(key, self.num_envs))
 
     def collect(
         self, explore: Explore, key: jax.Array, collection: Collection, replay: Replay
@@ -127,6 +125,36 @@ class StepCollector:
         return select(out.done, self.draw_heads(key), collection.heads)
 
 
+@dataclasses.dataclass(frozen=True)
+class HostCollector(StepCollector):
+    """Stores the steps that host simulators make between two calls of the compiled loop."""
+
+    simulated: Any  # the actions that they were given, and the `Step` that came of them
+
+    def first_episodes(self, key: jax.Array) -> Episodes:
+        obs = self.simulated[1].following
+        return Episodes(None, obs, jnp.zeros(obs.active.shape, jnp.float32))
+
+    def actions(self, explore: Explore, key: jax.Array, collection: Collection) -> jax.Array:
+        return explore(collection.episodes.obs, jax.random.split(key)[0], collection.heads)
+
+    def collect(
+        self, explore: Explore, key: jax.Array, collection: Collection, replay: Replay
+    ) -> tuple[Collection, Replay, dict[str, Totals]]:
+        actions, step = self.simulated
+        if actions is None:  # Only shapes are wanted.
+            actions = self.actions(explore, key, collection)
+        out, returns = step.out, collection.episodes.returns + step.out.reward
+        replay, rows = store(replay, collection.rows, actions, out, step.following, step.restarts)
+        summary = jax.vmap(episode_summary, (None, 0, 0))(self.env, step.summary, returns)
+        totals = {
+            "episodes": Totals.of(summary, out.done),
+            "steps": step_totals(out.reward, out.obs.agents),
+        }
+        episodes = Episodes(None, step.following, select(out.done, 0 * returns, returns))
+        return Collection(episodes, rows, self.next_heads(key, collection, out)), replay, totals
+
+
 def store(
     replay: Replay,
     rows: jax.Array,
@@ -134,17 +162,16 @@ def store(
     out: StepOutput,
     following: Observation,
     restarts: jax.Array,
-    valid: Any = True,
 ) -> tuple[Replay, jax.Array]:
     """Completes the transitions at `rows`, and gives the rows of the `following` observations.
 
     Those are the true next ones, except where `restarts` [envs] holds.
     """
     both = jax.tree.map(lambda *parts: jnp.concatenate(parts), out.obs, following)
-    wanted = jnp.concatenate([jnp.ones_like(restarts), restarts]) & valid
+    wanted = jnp.concatenate([jnp.ones_like(restarts), restarts])
     previous = jnp.concatenate([rows, jnp.where(out.done, UNLINKED, rows)])
     replay, written = replay.append(both, wanted, previous)
     next_rows, first_rows = jnp.split(written, 2)
     outcome = Outcome(actions, out.reward, ~out.terminated)
-    replay = replay.link(jnp.where(valid, rows, replay.capacity), outcome, next_rows)
+    replay = replay.link(rows, outcome, next_rows)
     return replay, jnp.where(restarts, first_rows, next_rows)

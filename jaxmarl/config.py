@@ -4,20 +4,31 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import yaml
 
 from . import fit
-from .algorithms.options import ALGORITHMS, DQNOptions, LearnerOptions, MADDPGOptions, Steps
+from .algorithms.options import ALGORITHMS, LearnerOptions, Steps
+from .defaults import with_defaults
 from .envs import Environment, InputError, World, registry
 from .envs.arguments import interpret, plain
-from .envs.base import DecisionWorld
-from .envs.checks import check_shapes
-from .envs.options import OptionError, Options, Range, convert, is_none, option_types, suggest
+from .envs.options import (
+    NoEffect,
+    OptionError,
+    Options,
+    Range,
+    convert,
+    is_none,
+    option_defaults,
+    option_types,
+    prefixed,
+    suggest,
+)
+from .pairing import check_pairing
 from .sections import RecordOptions, ReplayOptions, Stage, WarmStartOptions
-from .trees import DEFAULT_WORLD, flatten, reconciled, section
+from .trees import DEFAULT_WORLD, built, differences, flatten, reconciled, section, with_values
 
 SMALL_SECTIONS: dict[str, type[Options]] = {
     "replay": ReplayOptions,
@@ -27,12 +38,21 @@ SMALL_SECTIONS: dict[str, type[Options]] = {
 MAX_RUNS = 4096
 MAX_STAGES = 64
 MAX_ITERATIONS = 2**31 - 1
-HOST_EVAL_EPISODES = 10
 Seed = Annotated[int, Range(0, 2**32 - 1 - MAX_RUNS)]
+
+
+class Choices(NamedTuple):
+    """Which of a config's dotted keys did not get their value from a default."""
+
+    given: frozenset[str]
+    firm: frozenset[str]  # of those, the ones that are refused where they have no effect
+    stretched: frozenset[str] = frozenset()  # decays that followed a raised total_steps
 
 
 @dataclasses.dataclass(frozen=True)
 class Config(Options):
+    """Every setting of a run. docs/configuration.md explains each."""
+
     seed: Seed = 0
     num_seeds: Annotated[int, Range(1, MAX_RUNS)] = 1
     total_steps: Steps = 1_000_000
@@ -54,6 +74,8 @@ class Config(Options):
     sweep: dict[str, tuple[Any, ...]]
     stages: tuple[Stage, ...] = ()
 
+    _choices: ClassVar[Choices | None] = None  # None if every value was given
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.replay.capacity < 4 * self.num_envs:
@@ -67,17 +89,34 @@ class Config(Options):
         for name, size in (("num_envs", self.num_envs), ("algo.batch_size", self.algo.batch_size)):
             if size % (self.shards or 1):
                 raise OptionError(f"shards ({self.shards}) must divide {name} ({size:,})")
+        if self.warm_start.batches is not None and len(self.stages) < 2:
+            with prefixed("algo."):
+                self.algo.refuse_unless(False, "warmup_steps", "beside warm_start.batches")
 
     @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "Config":
-        """Validates nested plain values, and fills in the defaults."""
-        values, algo = dict(tree), section(tree, "algo")
-        name = str(algo.pop("name", "maddpg")).lower()
-        if name not in ALGORITHMS:
-            raise OptionError(f"algo.name cannot be {name!r}. {suggest(name, ALGORITHMS)}")
-        _refuse_misplaced(values, {"algo": ALGORITHMS[name], **SMALL_SECTIONS})
-        values["env"] = make_env(section(tree, "env"))
-        values["algo"] = ALGORITHMS[name].from_mapping(algo, "algo.")
+    def from_tree(cls, tree: Mapping[str, Any], inherited: Collection[str] = ()) -> "Config":
+        """Validates nested plain values, and fills in the defaults.
+
+        The dotted keys in `inherited` give way, as defaults do, where they have no effect.
+        """
+        given = frozenset(flatten(tree))
+        choices = Choices(given, firm=given - set(inherited))
+        world = make_env(section(tree, "env"), choices.firm)
+        return cls._resolved(with_defaults(tree, world), world, choices)
+
+    @classmethod
+    def _resolved(cls, tree: dict[str, Any], world: World, choices: Choices) -> "Config":
+        config = built(functools.partial(cls._validated, world), tree, choices.firm)
+        object.__setattr__(config, "_choices", choices)
+        return config
+
+    @classmethod
+    def _validated(cls, world: World, tree: dict[str, Any]) -> "Config":
+        values: dict[str, Any] = tree | {"env": world}
+        algo = section(tree, "algo")
+        algorithm = ALGORITHMS[algo.pop("name")]
+        _refuse_misplaced(values, {"algo": algorithm, **SMALL_SECTIONS})
+        values["algo"] = algorithm.from_mapping(algo, "algo.")
         for name, options in SMALL_SECTIONS.items():
             values[name] = options.from_mapping(section(tree, name), f"{name}.")
         axes = _sweep_axes(values["algo"], section(tree, "sweep"))
@@ -91,9 +130,28 @@ class Config(Options):
             values["total_steps"] = total
         if stages and stages[-1].stop_return is not None and not is_none(values.get("stop_return")):
             raise OptionError("stop_return has no effect, since the last stage has its own")
-        if not isinstance(values["env"], Environment):
-            values.setdefault("eval_episodes", HOST_EVAL_EPISODES)
         return cls.from_mapping(values)._with_resolved_stages()
+
+    @property
+    def choices(self) -> Choices:
+        if self._choices is not None:
+            return self._choices
+        everything = frozenset(flatten(self.to_tree()))
+        return Choices(everything, everything)
+
+    def with_values(self, values: Mapping[str, Any], choices: Choices | None = None) -> "Config":
+        """With other values under some dotted keys. That makes none of them the user's choice."""
+        tree, choices = with_values(self.to_tree(), values), choices or self.choices
+        same_world = not any(key.startswith("env.") for key in values)
+        world = self.env if same_world else make_env(tree["env"], choices.firm)
+        return self._resolved(tree, world, choices)
+
+    def completed(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """An earlier release's tree, with their classes' defaults for the options that it lacks."""
+        tree = plain(option_defaults(Config)) | saved
+        for name in ("env", "algo", *SMALL_SECTIONS):
+            tree[name] = plain(option_defaults(type(getattr(self, name)))) | section(saved, name)
+        return tree
 
     @functools.cached_property
     def by_stage(self) -> list["Config"]:
@@ -109,70 +167,58 @@ class Config(Options):
             tree["stop_return"] = stage.stop_return
         for rate in self.sweep.keys() & (stage.algo or {}).keys():
             raise OptionError(f"stages.{number}.algo.{rate} cannot be set, since it is swept")
-        try:
-            for name in ("env", "algo"):
-                tree[name] = reconciled(name, tree[name], dict(getattr(stage, name) or {}))
-            return Config.from_tree(tree)
-        except OptionError as error:
-            raise OptionError(f"stages.{number}.{error}") from None
+        changes = {name: dict(getattr(stage, name) or {}) for name in ("env", "algo")}
+        inherited = flatten(tree).keys() - flatten(changes).keys()
+        with prefixed(f"stages.{number}."):
+            for name, own in changes.items():
+                tree[name] = reconciled(name, tree[name], own)
+            return Config.from_tree(tree, inherited)
 
     def _with_resolved_stages(self) -> "Config":
         """So that 1e-3 and 0.001 in a stage are the same config, as they are elsewhere."""
         if not self.stages:
             return self
 
-        def resolved(stage: Stage, tree: dict[str, Any]) -> Stage:
-            given = {name: getattr(stage, name) or () for name in ("env", "algo")}
-            return stage.replace(**{n: {k: tree[n][k] for k in given[n]} or None for n in given})
+        def resolved(stage: Stage, config: Config) -> Stage:
+            tree = config.to_tree()
+            env = {key: tree["env"][key] for key in stage.env or ()}
+            algo = {key: tree["algo"][key] for key in stage.algo or ()}
+            if env != plain(stage.env or {}):  # As an Atari id does, one key may have set others.
+                rebuilt = make_env(reconciled("env", self.to_tree()["env"], env), firm=())
+                implied = differences(plain(rebuilt.to_mapping()), plain(config.env.to_mapping()))
+                env |= {key: tree["env"][key] for key in implied}
+            return stage.replace(env=env or None, algo=algo or None)
 
-        trees = [config.to_tree() for config in self.by_stage]
-        return self.replace(stages=tuple(map(resolved, self.stages, trees)))
+        return self.replace(stages=tuple(map(resolved, self.stages, self.by_stage)))
 
-    def check_fit(self) -> None:
-        """The checks that trace or start the world, and so take a little longer."""
-        _ = self._fits
+    def fitted(self) -> "Config":
+        """Checks that the algorithm suits the world, which is traced or started for that.
 
-    @functools.cached_property
-    def _fits(self) -> bool:
-        if self.num_workers and all(isinstance(one.env, Environment) for one in self.by_stage):
-            raise OptionError("num_workers has no effect on a JAX world. Set it to 0.")
-        if self.stages:
-            self._check_stages()
-            return True
-        self.env.check_trainable()
-        if isinstance(self.env, DecisionWorld):
-            self._check_decisions()
-        elif isinstance(self.env, Environment):
-            check_shapes(self.env, vectors=isinstance(self.algo, MADDPGOptions))
-        spec = self.env.learner_spec
-        if self.replay.capacity < (least := 4 * self.num_envs * spec.frames):
-            raise OptionError(f"replay.capacity must be at least {least:,} with these frame stacks")
+        Gives the config without the defaults and inherited options that have no effect there.
+        """
         try:
-            for options in self.sweep_points():
-                options.check(spec)
-        except OptionError as error:
-            raise OptionError(f"algo.{error}") from None
-        return True
+            self._check_fit()
+        except NoEffect as idle:
+            # An option that a stage does not set itself comes from the config's own section.
+            own = idle.key in flatten(self.to_tree())
+            key = idle.key if own else idle.key.split(".", 2)[2]
+            if key in self.choices.firm:
+                raise
+            settled = self.choices._replace(firm=self.choices.firm | {key})
+            return self.with_values({key: idle.neutral}, settled).fitted()
+        return self
 
-    def _check_decisions(self) -> None:
-        if not isinstance(self.algo, DQNOptions) or self.algo.mixer is not None:
-            raise OptionError(
-                "algo.name must be dqn, without a mixer, where agents decide at different times"
-            )
-        if self.replay.capacity < (least := 4 * self.num_envs * self.env.spec.num_agents):
-            raise OptionError(f"replay.capacity must be at least 4 x num_envs x trains ({least:,})")
-
-    def _check_stages(self) -> None:
+    def _check_fit(self) -> None:
+        if self.num_workers and all(isinstance(one.env, Environment) for one in self.by_stage):
+            raise NoEffect("num_workers", "on a JAX world", 0)
         for number, (before, after) in enumerate(itertools.pairwise(self.by_stage), 1):
             if misfit := fit.network_misfit(before.setting, after.setting):
                 raise OptionError(f"stages.{number} does not fit the networks before it: {misfit}")
             if before.algo.heads not in (1, after.algo.heads):
                 raise OptionError(f"stages.{number}.algo.ensemble can only grow from one head")
-        for number, config in enumerate(self.by_stage):
-            try:
-                config.replace(num_workers=0).check_fit()
-            except OptionError as error:
-                raise OptionError(f"stages.{number}.{error}") from None
+        for number, stage in enumerate(self.by_stage):
+            with prefixed(f"stages.{number}." if self.stages else ""):
+                check_pairing(stage.env, stage.sweep_points(), stage.num_envs, stage.replay)
 
     @property
     def setting(self) -> fit.Setting:
@@ -224,10 +270,11 @@ class Config(Options):
         return min(-(-steps // self.num_envs), MAX_ITERATIONS)
 
 
-def make_env(values: Mapping[str, Any]) -> World:
-    """The world that an `env` section describes."""
+def make_env(values: Mapping[str, Any], firm: Collection[str]) -> World:
+    """The world of an `env` section. Options without effect give way, but for the `firm` keys."""
     options = dict(values)
-    return registry.find(options.pop("name", DEFAULT_WORLD)).from_mapping(options, "env.")
+    kind = registry.find(options.pop("name", DEFAULT_WORLD))
+    return built(lambda tree: kind.from_mapping(tree["env"], "env."), {"env": options}, firm)
 
 
 def _planned_steps(stages: tuple[Stage, ...]) -> int | None:

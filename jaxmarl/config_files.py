@@ -1,7 +1,7 @@
 """Reads a config from a bundled name, a Python file or a YAML file, and applies overrides."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,10 @@ import yaml
 
 from .config import Config
 from .envs import InputError
-from .envs.arguments import Typed
-from .envs.options import suggest
+from .envs.arguments import Typed, frozen
+from .envs.options import convert, suggest
 from .envs.user_code import explained, import_file
-from .trees import reconciled, section
+from .trees import flatten, reconciled, section
 
 MAX_YAML_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -32,10 +32,38 @@ def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Conf
     """
     if isinstance(source, Config) and not overrides:
         return source
-    config = Config.from_tree(load_tree(source, overrides or {}))
-    for key in overrides or ():
+    # An override of a section may leave one of the source's own options without effect.
+    return overridden(source, overrides or {}, yields=any("." in key for key in overrides or ()))
+
+
+def overridden(source: Any, overrides: Mapping[str, Any], yields: bool) -> Config:
+    """If the source `yields`, its options that have no effect are dropped instead of refused."""
+    original = load_tree(source, {})
+    tree = load_tree(original, overrides)
+    inherited = flatten(original).keys() - flatten(overrides).keys()
+    config = Config.from_tree(tree, inherited if yields else ())
+    for key in overrides:
         _refuse_overruled(key, config)
+    if "total_steps" in overrides and not any("lr_decay_steps" in key for key in overrides):
+        return _with_stretched_decay(config, original.get("total_steps"))
     return config
+
+
+def _with_stretched_decay(config: Config, original_total: Any) -> Config:
+    """A learning rate that fell until the source's last step falls until a later one too."""
+    lengths = [stage.steps or 0 for stage in config.stages]
+    earlier, decay = sum(lengths[:-1]), config.by_stage[-1].algo.lr_decay_steps
+    planned = convert(original_total, int | None, "total_steps") or sum(lengths)
+    if decay is None or "lr_decay_steps" in config.sweep or not planned:
+        return config
+    if not planned - earlier <= decay < config.total_steps - earlier:
+        return config
+    changes: dict[str, Any] = {"algo.lr_decay_steps": config.total_steps - earlier}
+    if config.stages:
+        algo = {**(config.stages[-1].algo or {}), "lr_decay_steps": config.total_steps - earlier}
+        changes = {f"stages.{len(lengths) - 1}.algo": algo}
+    stretched = frozenset(key for key in flatten(changes) if key.endswith("lr_decay_steps"))
+    return config.with_values(changes, config.choices._replace(stretched=stretched))
 
 
 def _refuse_overruled(key: str, config: Config) -> None:
@@ -58,7 +86,7 @@ def load_tree(source: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"{origin} must give keys with values, not {type(source).__name__}")
     tree = _Copier(origin).copy(source)
     inherited = {name: _Copier(origin).copy(section(tree, name)) for name in ("env", "algo")}
-    overrides = {key: _Copier(key).copy(value) for key, value in overrides.items()}
+    overrides = {key: _Copier(key).copy(value, key.split(".")) for key, value in overrides.items()}
     for key, value in overrides.items():
         _put(tree, key, value)
     for name, before in inherited.items():
@@ -158,29 +186,48 @@ class _Copier:
     def __init__(self, origin: str) -> None:
         self.origin, self.values = origin, 0
 
-    def copy(self, value: Any, depth: int = 0) -> Any:
+    def copy(self, value: Any, place: Sequence[str] = ()) -> Any:
+        """`place` holds the keys that lead to the value."""
         self.values += 1
-        if depth > MAX_DEPTH or self.values > MAX_VALUES:
+        if len(place) > MAX_DEPTH or self.values > MAX_VALUES:
             limits = f"{MAX_DEPTH} levels of nesting or {MAX_VALUES:,} values"
             raise InputError(f"{self.origin} has more than {limits}")
         if isinstance(value, list | tuple):
-            return [self.copy(item, depth + 1) for item in value]
+            return [self.copy(item, [*place, "item"]) for item in value]
         if not hasattr(value, "items"):
             return value
+        if _is_argument(place):
+            return {_as_key(key): self.copy(x, [*place, "item"]) for key, x in value.items()}
         tree: dict[str, Any] = {}
         for key, item in sorted(value.items(), key=lambda pair: "." in str(pair[0])):
             if not isinstance(key, str):
                 raise InputError(f"{self.origin} has the key {key!r}, which is not text")
-            if _put(tree, str(key), self.copy(item, depth + 1)):
+            if _put(tree, str(key), self.copy(item, [*place, *key.split(".")])):
                 raise InputError(f"{self.origin} gives {key} twice")
         return tree
 
 
+def _is_argument(place: Sequence[str]) -> bool:
+    """Whether this is inside a simulator's argument, where keys keep their type and their dots."""
+    return "kwargs" in place[:-1]
+
+
+def _as_key(key: Any) -> Any:
+    try:
+        return frozen(key)
+    except ValueError:
+        raise InputError(f"{key!r} cannot be a key in a simulator's argument") from None
+
+
 def _put(tree: dict[str, Any], key: str, value: Any) -> bool:
     """Sets a dotted key, and tells whether it had a value."""
-    *sections, last = key.split(".")
-    if len(sections) > MAX_DEPTH:
+    names = key.split(".")
+    if len(names) > MAX_DEPTH:
         raise InputError(f"{key[:40]}... has more than {MAX_DEPTH} levels of nesting")
+    *sections, last = (
+        _as_key(Typed(name)) if _is_argument(names[:depth]) else name
+        for depth, name in enumerate(names)
+    )
     place: Any = tree
     for name in sections:
         if isinstance(place, list):

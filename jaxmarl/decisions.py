@@ -81,6 +81,21 @@ class Pending(NamedTuple):
         return Outcome(*(part.reshape(-1, 1) for part in (self.choice, self.reward, continues)))
 
 
+def _make_room(
+    replay: Replay, pending: Pending, deciding: jax.Array
+) -> tuple[Replay, Pending, jax.Array]:
+    """Reserves a row for each agent that decides, in their order.
+
+    The ring passes over open decisions, so that an arrival or a deadlock is stored however late its
+    episode ends. One that a new decision closes just as the ring reaches it is overwritten, as an
+    old row would be: it could be left linking to a row that goes before it does.
+    """
+    nowhere, cursor = replay.capacity, replay.cursor
+    replay, rows = replay.reserve(deciding.sum(), jnp.where(deciding, nowhere, pending.row).ravel())
+    reached = (pending.row - cursor) % nowhere < (replay.cursor - cursor) % nowhere
+    return replay, pending._replace(row=jnp.where(deciding & reached, nowhere, pending.row)), rows
+
+
 class Dispatch(NamedTuple):
     episodes: Episodes
     stuck: jax.Array  # [envs, agents]
@@ -89,8 +104,11 @@ class Dispatch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class DecisionCollector:
-    """An agent's last transition stays open until the episode ends, since it shares in the others'
-    rewards. That end is final: the time left is observed, and running out of it is a failure."""
+    """Stores a transition for each decision of each agent.
+
+    An agent's last one stays open until the episode ends, since it shares in the others' rewards.
+    That end is final: the time left is observed, and running out of it is a failure.
+    """
 
     env: DecisionWorld
     num_envs: int
@@ -115,17 +133,15 @@ class DecisionCollector:
     ) -> tuple[Dispatch, Replay, dict[str, Totals]]:
         env, (before, was_stuck, pending), nowhere = self.env, dispatch, replay.capacity
         action_key, step_key, reset_key = jax.random.split(key, 3)
-        # A decision that this step might overwrite is given up.
-        doomed = (pending.row - replay.cursor) % nowhere < pending.row.size
-        pending = pending._replace(row=jnp.where(doomed, nowhere, pending.row))
+        deciding = (before.obs.offered.sum(-1) > 1) & ~was_stuck
+        replay, pending, new_rows = _make_room(replay, pending, deciding)
 
         def decide(carry: Any, number: jax.Array, block: Block, obs: Observation) -> Any:
             replay, pending, seen = carry
-            choice, real = (
-                explore(obs, jax.random.fold_in(action_key, number), None)[:, 0],
-                obs.active[:, 0],
-            )
-            replay, rows = replay.append(obs, real)
+            choice = explore(obs, jax.random.fold_in(action_key, number), None)[:, 0]
+            real = obs.active[:, 0]
+            rows = jnp.where(real, new_rows[number * len(real) + jnp.arange(len(real))], nowhere)
+            replay = replay.put(rows, obs)
             last = jax.tree.map(lambda part: part[block], pending)
             # The replay applies one step's discount itself.
             outcome = last.outcome(last.discount / jnp.maximum(self.gamma, 1e-9))
@@ -136,7 +152,6 @@ class DecisionCollector:
             )
             return replay, pending, seen + jnp.where(obs.active, obs.agents.sum(-1), 0).sum()
 
-        deciding = (before.obs.offered.sum(-1) > 1) & ~was_stuck
         carry = replay, pending, jnp.zeros(())
         replay, pending, seen = _each_block(
             env, before.state, before.obs.offered, was_stuck, deciding, decide, carry, True

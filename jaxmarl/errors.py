@@ -17,6 +17,12 @@ def keep_quiet(quiet: bool) -> None:
     _quiet = quiet
 
 
+def figure(value: float, decimals: int = 2) -> str:
+    """A number for people. One that these decimals would hide gets two significant digits."""
+    hidden = 0 < abs(value) < 10 ** (1 - decimals)
+    return f"{value:.2g}" if hidden else f"{value:.{decimals}f}"
+
+
 def warn(message: str) -> None:
     say(f"Warning: {message}", sys.stderr)
 
@@ -28,5 +34,5 @@ def say(message: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     try:
         print(message, file=stream, flush=True)
-    except BrokenPipeError:
+    except OSError:  # A closed pipe, or a terminal that has hung up.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -18,19 +18,21 @@ def network_misfit(old: Setting, new: Setting) -> str:
     """What keeps the weights from fitting, or nothing. The number of heads is left aside."""
     changed = differences(old.tree, new.tree)
     keys = [f"algo.{name}" for name in LearnerOptions.structural]
+    if all(group.count == 1 for group in new.spec.groups):
+        keys.remove("algo.share_parameters")  # There is nobody to share with.
     return _spec_misfit(old, new) or ", ".join(changed[key] for key in keys if key in changed)
 
 
 def replay_misfit(old: Setting, new: Setting) -> str:
-    """DQN stores integer actions, and MADDPG vectors."""
+    """What keeps the replay from fitting, or nothing. Each algorithm stores its own actions."""
     return _spec_misfit(old, new) or differences(old.tree, new.tree).get("algo.name", "")
 
 
 def reward_changes(old: Setting, new: Setting, world: World) -> str:
     """The changes after which a stored step may be wrong in the new `world`."""
     changed = differences(old.tree, new.tree)
-    harmless = {f"env.{name}" for name in world.episode_options}
-    keys = [key for key in changed if key.startswith("env.") and key not in harmless]
+    keys = [key for key in changed if key.startswith("env.")]
+    keys = [key for key in keys if key.split(".")[1] not in world.episode_options]
     if isinstance(world, DecisionWorld):  # Its stored rewards are already discounted.
         keys += [key for key in changed if key in ("algo.gamma", "sweep.gamma")]
     return ", ".join(changed[key] for key in keys)

@@ -31,7 +31,7 @@ class History:
     restored_from: str | None = None
     stage: int = 0
     stage_start: int = 0  # its first step
-    owes_evaluation: bool = False  # A simulator failed at its end, so it takes one more iteration.
+    owes_evaluation: bool = False  # The one that was due at this step failed, or was given up.
 
     @classmethod
     def from_notes(cls, notes: dict[str, Any]) -> "History":
@@ -72,6 +72,13 @@ class History:
             policies,
             self.best_policies,
         )
+
+    def rescore(self, evaluation: "Evaluation") -> None:
+        """Takes the best policies' scores on other episodes than those that picked them."""
+        for number, run in enumerate(self.runs):
+            if run.best_step is not None:
+                run.best_rank = float(evaluation.rank[number])
+                run.best_return = run.highest_return = float(evaluation.figures["return"][number])
 
     def forget(self, keep_returns: bool) -> None:
         """Forgets the best policies. The highest returns tell whether a stage has ended."""

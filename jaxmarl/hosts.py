@@ -14,9 +14,11 @@ import numpy as np
 from .envs import InputError, SimulatorError
 from .envs.options import Range, convert
 from .errors import RunError
+from .interrupts import Abandoned
 
 CLUSTERS = {"slurm": "slurm", "tpu": "gcetpu", "gke": "gketpu"}  # our names, and JAX's
 PATIENCE_SECONDS = 20  # without a sign of life from another process
+_FAULTS = (InputError, RunError, SimulatorError, OSError, Abandoned)
 
 
 def join(
@@ -127,8 +129,9 @@ def together() -> Iterator[None]:
     """A fault of one process in this block is raised in all, so that none waits for another."""
     try:
         yield
-    except (InputError, RunError, SimulatorError, OSError) as error:
-        all_objects((type(error), f"Process {jax.process_index()}: {error}"))
+    except _FAULTS as error:
+        kind = next(kind for kind in _FAULTS if isinstance(error, kind))
+        all_objects((kind, f"Process {jax.process_index()}: {error}"))
         raise
     for kind, message in filter(None, all_objects(None)):
         raise kind(message)

@@ -5,6 +5,7 @@ from typing import Any
 
 from . import hosts, recorders, workdir
 from .config import Config
+from .errors import say
 from .progress import Progress
 
 
@@ -16,10 +17,12 @@ class Journal:
         self.progress: Progress | None = None
 
     def open(self, step: int | None) -> None:
-        """Keeps the lines up to `step`."""
+        """Goes on after the lines up to `step`, and sets any later ones aside."""
         with hosts.together():
             if self.writes:
-                workdir.prepare(self.folder, self.config.to_yaml(), step)
+                workdir.prepare(self.folder, self.config.to_yaml())
+                if kept := workdir.supersede_metrics(self.folder, step):
+                    say(f"Lines of metrics that no checkpoint covers have moved to {kept}.")
                 self._start_recorders()
 
     def catch_up(self) -> None:
@@ -42,11 +45,12 @@ class Journal:
         if self.progress:
             self.progress.close()
 
-    def write(self, step: int, lines: list[dict[str, Any]]) -> None:
+    def write(self, lines: list[dict[str, Any]]) -> None:
         with hosts.together():
-            if self.progress:
+            if self.writes:
                 workdir.append_metrics(self.folder, lines)
-                self.progress.show(step, lines)
+                if self.progress:
+                    self.progress.show(lines)
                 for recorder in self.recorders:
                     recorder.write(lines)
 

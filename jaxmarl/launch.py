@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from . import hosts, machine, workdir
+from .compilation_cache import use_compilation_cache
 from .config import Config
 from .config_files import load_config
 from .envs import InputError
-from .errors import keep_quiet, say
-from .placement import cpu_devices_wanted
+from .envs.user_code import refuse_while_importing
+from .errors import figure, keep_quiet, say
 from .policy import Policy, load_policy
+from .resume import with_own_defaults
 from .runner import Runner
 from .trees import differences
 
@@ -47,22 +49,24 @@ def train(
     are traced into the folder.
     """
     started = time.monotonic()
+    refuse_while_importing()
+    machine.split_cpu()  # before a world's code can start JAX
+    use_compilation_cache()
     config = load_config(config)
-    config.check_fit()
-    machine.split_cpu(cpu_devices_wanted(config))
-    machine.use_compilation_cache()
     folder, source = (None if one is None else _local_path(one) for one in (workdir, restore))
     with hosts.in_contact():
         keep_quiet(not hosts.is_leader())
         flags = {"workdir": folder and folder.name, "restore": source and source.name}
         _require_same_command(config, flags | {"profile": profile})
+        with hosts.together():
+            config = with_own_defaults(config, folder, source).fitted()
         runner = Runner(config, folder or _new_folder(config), started, profile)
         runner.run(source)
     history = runner.history
     best = history.runs[history.best_run]
-    if best.best_step is not None:
-        run = f" of run {history.best_run}" * (len(history.runs) > 1)
-        say(f"Best policy: step {best.best_step:,}{run}, return {best.best_return:.2f}")
+    if best.best_step is not None and best.best_return is not None:
+        run = f" of run {history.best_run}" if len(history.runs) > 1 else ""
+        say(f"Best policy: step {best.best_step:,}{run}, return {figure(best.best_return)}")
     say(f"Saved in {runner.folder}")
     return Result(runner.folder, runner.step, best.best_return)
 

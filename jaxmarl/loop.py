@@ -10,7 +10,7 @@ import enum
 import functools
 from collections.abc import Callable
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +19,14 @@ import numpy as np
 from . import algorithms
 from .algorithms.base import Algorithm, Clock, decayed
 from .algorithms.options import LearnerOptions
-from .collect import LANES, Explore, StepCollector
+from .collect import LANES, Explore, HostCollector, StepCollector
 from .config import Config
 from .decisions import DecisionCollector
-from .envs import World
+from .envs import Environment, World
 from .envs.base import DecisionWorld
 from .keys import root_key
 from .placement import Placement
 from .totals import Totals, added, zeroed
-
-if TYPE_CHECKING:
-    from .bridge import Bridge
 
 LEAST_ERROR = 1e-6  # so that every transition can be drawn again
 
@@ -62,6 +59,7 @@ class Lanes(NamedTuple):
     number: Any
     seed: Any
     options: LearnerOptions
+    simulated: Any = None  # what host simulators have just given; see `HostCollector`
 
     @classmethod
     def of(cls, config: Config, shards: int = 1) -> "Lanes":
@@ -75,18 +73,18 @@ STATE_AXES = TrainState(None, 0, 0, 0, 0)
 Phase = Callable[[TrainState, World, Lanes], tuple[TrainState, dict[str, Totals]]]
 
 
+def finite_lanes(state: TrainState) -> jax.Array:
+    """[lanes] bool: whose networks and totals hold no NaN or infinity."""
+    leaves = jax.tree.leaves((state.learner, state.totals))
+    return jnp.stack([jnp.isfinite(x).reshape(len(x), -1).all(1) for x in leaves]).all(0)
+
+
 class Loop:
     """One device's part. The world is an argument, so that its tables are not compiled in."""
 
-    def __init__(
-        self, config: Config, placement: Placement, stage: int = 0, bridge: "Bridge | None" = None
-    ) -> None:
-        self.config, self.stage, self.bridge = config, stage, bridge
-        self.shards, self.device_axes, self._peers = (
-            placement.shards,
-            placement.axes,
-            placement.peers,
-        )
+    def __init__(self, config: Config, placement: Placement, stage: int = 0) -> None:
+        self.config, self.stage = config, stage
+        self.shards, self._peers = placement.shards, placement.peers
         # Jitted only so that `init`, which needs their shapes, and `chunk` share one trace.
         self._phases: list[Phase] = [
             jax.jit(jax.vmap(phase, (STATE_AXES, None, 0), (STATE_AXES, 0), LANES))
@@ -106,23 +104,20 @@ class Loop:
     ) -> tuple[TrainState, jax.Array]:
         """Also tells which lanes are still finite. One program serves every chunk length."""
         end = state.counters.iteration + iterations
+        state = jax.lax.while_loop(
+            lambda state: state.counters.iteration < end,
+            lambda state: self.iterate(state, env, lanes),
+            state,
+        )
+        return state, finite_lanes(state)
 
-        def iterate(carry: tuple[TrainState, Any]) -> tuple[TrainState, Any]:
-            state = self._iterate(carry[0], env, lanes)
-            return state, self._goes_on(state, end)
+    def actions(self, state: TrainState, env: World, lanes: Lanes) -> jax.Array:
+        """[lanes, envs, agents, ...]: what host simulators are to execute before `iterate`."""
+        return jax.vmap(self._actions, (STATE_AXES, None, 0))(state, env, lanes)
 
-        state, _ = jax.lax.while_loop(lambda c: c[1], iterate, (state, self._goes_on(state, end)))
-        leaves = jax.tree.leaves((state.learner, state.totals))
-        finite = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in leaves]
-        return state, jnp.stack(finite).all(0)
+    def iterate(self, state: TrainState, env: World, lanes: Lanes) -> TrainState:
+        """Steps every environment once, and makes the updates that have become due."""
 
-    def _goes_on(self, state: TrainState, end: jax.Array) -> jax.Array:
-        if self.bridge is None:
-            return state.counters.iteration < end
-        failures = jax.lax.psum(state.collection.failed.sum(), self.device_axes)
-        return (state.counters.iteration < end) & (failures == 0)
-
-    def _iterate(self, state: TrainState, env: World, lanes: Lanes) -> TrainState:
         def tallied(phase: Phase, state: TrainState) -> TrainState:
             after, more = phase(state._replace(totals={}), env, lanes)
             totals = {name: added(state.totals[name], more[name]) for name in more}
@@ -157,13 +152,17 @@ class Loop:
     def _collect(
         self, state: TrainState, env: World, lane: Lanes
     ) -> tuple[TrainState, dict[str, Totals]]:
-        collection, replay, totals = self._collector(env, lane).collect(
-            self._explore(state, env, lane),
-            jax.random.fold_in(self._key(lane, Purpose.COLLECT), state.counters.iteration),
-            state.collection,
-            state.replay,
-        )
+        explore, key = self._explore(state, env, lane), self._collecting_key(state, lane)
+        collector = self._collector(env, lane)
+        collection, replay, totals = collector.collect(explore, key, state.collection, state.replay)
         return state._replace(collection=collection, replay=replay), totals
+
+    def _actions(self, state: TrainState, env: World, lane: Lanes) -> jax.Array:
+        explore, key = self._explore(state, env, lane), self._collecting_key(state, lane)
+        return self._collector(env, lane).actions(explore, key, state.collection)
+
+    def _collecting_key(self, state: TrainState, lane: Lanes) -> jax.Array:
+        return jax.random.fold_in(self._key(lane, Purpose.COLLECT), state.counters.iteration)
 
     def _update(
         self, state: TrainState, env: World, lane: Lanes
@@ -200,11 +199,9 @@ class Loop:
         num_envs, heads = self.config.num_envs // self.shards, lane.options.heads
         if isinstance(env, DecisionWorld):
             return DecisionCollector(env, num_envs, lane.options.gamma)
-        if self.bridge is None:
+        if isinstance(env, Environment):
             return StepCollector(env, num_envs, heads)
-        from .bridge import HostCollector
-
-        return HostCollector(env, num_envs, heads, self.bridge, lane.number)
+        return HostCollector(env, num_envs, heads, lane.simulated)
 
     def _clock(self, counters: Counters) -> Clock:
         step = counters.iteration.astype(jnp.float32) * self.config.num_envs

@@ -90,7 +90,7 @@ class _Agent:
     def build(self) -> None:
         op, group, spec = self.op, self.group, self.spec
         self.seen, self.mask = self._observation(), None
-        if spec.masked and (isinstance(self.options, DQNOptions) or len(group.heads) == 1):
+        if spec.masked and not spec.continuous:
             self.mask = op.input(f"{self.name}/action_mask", bool, (group.num_actions,))
         ensemble = isinstance(self.algorithm, Ensemble)
         action = self._ensemble() if ensemble else self._act(self.params[self.number])
@@ -131,12 +131,18 @@ class _Agent:
         start = 0
         if isinstance(self.options, DQNOptions):  # The state's value is the same for all actions.
             start, heads = int(self.options.dueling), (self.group.num_actions,)
-        action, weight = None, 1
+        action, weight, mask = None, 1, self.mask
         for size in heads:
             logits = op("Slice", outputs, [start], [start + size], [1])
-            if self.mask is not None:
-                logits = op("Where", self.mask, logits, -np.inf)
-            part = op("Mul", op("ArgMax", logits, axis=1, keepdims=0), weight)
+            if mask is not None:  # As in `mask_heads`: [batch, later heads, this head].
+                table = op("Cast", op("Reshape", mask, [0, -1, size]), to=onnx.TensorProto.FLOAT)
+                allowed = op("Greater", op("ReduceMax", table, [1], keepdims=0), 0.0)
+                logits = op("Where", allowed, logits, -np.inf)
+            choice = op("ArgMax", logits, axis=1, keepdims=0)
+            if mask is not None:
+                chosen = op("Equal", op("Reshape", choice, [-1, 1, 1]), np.arange(size))
+                mask = op("ReduceMax", op("Where", chosen, table, 0.0), [2], keepdims=0)
+            part = op("Mul", choice, weight)
             action = part if action is None else op("Add", action, part)
             start, weight = start + size, weight * size
         return str(action)

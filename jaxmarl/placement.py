@@ -21,12 +21,6 @@ COPIED = PartitionSpec()  # whole on every device
 MIRRORS, LEAST_MIRRORED_ROWS, MOST_MIRRORED_VALUES = 2, 128, 2**26
 
 
-def cpu_devices_wanted(config: Config) -> int:
-    """XLA keeps cores far busier with a device on each than with the small operations of one."""
-    lanes = config.num_runs * (config.shards or 1)
-    return MIRRORS if lanes == 1 and _gains_from_mirrors(config) else lanes
-
-
 def _gains_from_mirrors(config: Config) -> bool:
     """Mirrors repeat the collecting and the replay, and halve the work of each update."""
 
@@ -141,6 +135,26 @@ class Placement:
             return jax.make_array_from_callback(leaf.shape, sharding, np.asarray(leaf).__getitem__)
 
         return jax.tree.map(put, tree)
+
+    def local_lanes(self) -> range:
+        """Those that lie on this process's devices."""
+        count = self.runs * self.shards // jax.process_count()
+        return range(count * jax.process_index(), count * (jax.process_index() + 1))
+
+    def from_local(self, tree: Any) -> Any:
+        """Arrays of all lanes, from the NumPy arrays that each process has of its own."""
+        if jax.process_count() == 1:
+            return tree
+        sharding = self.sharding(self.split)
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), tree)
+
+
+def local_part(array: jax.Array) -> np.ndarray:
+    """This process's lanes of an array."""
+    if array.is_fully_addressable:
+        return np.asarray(array)
+    parts = sorted(array.addressable_shards, key=lambda part: part.index[0].start)
+    return np.concatenate([part.data for part in parts])
 
 
 def _most_that_divides(count: int, processes: int, devices: int) -> int:

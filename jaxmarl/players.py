@@ -1,7 +1,8 @@
 """Players, and whole episodes of them in a JAX world."""
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -69,16 +70,19 @@ def _step(
     return episodes, out.done
 
 
-def episode_states(env: Environment, player: Player, seed: int) -> list[Any]:
-    """Every state of one episode. The seed also picks the map, where there are several."""
+def episode_states(env: Environment, player: Player, seed: int) -> Iterator[Any]:
+    """The states of one episode, each played as it is asked for.
+
+    The seed also picks the map, where there are several.
+    """
     keys = jax.jit(lambda time: episode_keys(np.uint32(seed), jnp.zeros(1, jnp.int32), time))
     advance = jax.jit(_step, static_argnums=1)
     episodes, done = jax.jit(begin)(env, keys(0)[0], np.array([seed], np.uint32)), False
-    states = [jax.device_get(episodes.state)]
-    while not done and len(states) <= env.max_steps:
-        episodes, done = advance(env, player, keys(len(states)), episodes)
-        states.append(jax.device_get(episodes.state))
-    return [jax.tree.map(lambda leaf: leaf[0], state) for state in states]
+    for time in itertools.count(1):
+        yield jax.tree.map(lambda leaf: leaf[0], jax.device_get(episodes.state))
+        if done or time > env.max_steps:
+            return
+        episodes, done = advance(env, player, keys(time), episodes)
 
 
 def play(env: Environment, player: Player, seed: Any, numbers: jax.Array) -> dict[str, jax.Array]:

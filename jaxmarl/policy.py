@@ -14,26 +14,30 @@ import numpy as np
 from . import checkpoints, fit
 from .checkpoints import Checkpoint
 from .config import make_env
-from .envs import InputError, Observation, Spec, World
+from .envs import InputError, Observation, World, registry
+from .envs.checks import observation_misfit
 from .envs.dicts import Translator, mask_of
 from .envs.options import convert
 from .history import History
 from .players import Actor
-from .saved_run import require_code_outside, saved_algorithm, spec_from_notes
+from .saved_run import Provenance, require_named_code, saved_algorithm, spec_from_notes
 from .stored_arrays import blank
-from .trees import reconciled
+from .trees import flatten, reconciled
 
 
 class Policy:
     """Acts without exploration, as evaluation does."""
 
-    def __init__(self, config: dict[str, Any], spec: Spec, params: Any, origin: "Origin") -> None:
-        self.config, self.spec, self.params, self.origin = config, spec, params, origin
-        self.actor = Actor(jax.device_put(params), saved_algorithm(config, spec))
-        self._compiled_act, self._translator = jax.jit(self.act), Translator(spec)
+    def __init__(self, notes: dict[str, Any], params: Any, origin: "Origin") -> None:
+        self.config, self.spec = notes["stage_config"], spec_from_notes(notes["spec"])
+        self.params, self.origin, self._notes = params, origin, notes
+        self.actor = Actor(jax.device_put(params), saved_algorithm(self.config, self.spec))
+        self._compiled_act, self._translator = jax.jit(self.act), Translator(self.spec)
 
     def act(self, obs: Observation) -> jax.Array:
         """Actions for one environment's observation, or for any batch of them. Jittable."""
+        if not isinstance(obs, Observation):
+            raise InputError(f"act() takes a world's Observation, not {type(obs).__name__}")
         if obs.choices is None:
             return self._act_flat(obs)
         alone = Observation(obs.agents, obs.offered, obs.active)  # Each agent is a batch entry.
@@ -44,6 +48,13 @@ class Policy:
 
     def _act_flat(self, obs: Observation) -> jax.Array:
         leading = obs.active.shape[:-1]
+        if misfit := observation_misfit(obs, self.spec, leading):
+            raise InputError(f"The policy of {self.origin.folder} does not fit: {misfit}")
+        if obs.action_mask.shape != (wanted := (*leading, *self.spec.action_mask.shape)):
+            raise InputError(
+                f"The policy of {self.origin.folder} does not fit: its actions have the shape "
+                f"{list(wanted)}, not {list(obs.action_mask.shape)}"
+            )
         batch = jax.tree.map(lambda leaf: jnp.reshape(leaf, (-1, *leaf.shape[len(leading) :])), obs)
         actions = self.actor(batch)
         return actions.reshape(*leading, *actions.shape[1:])
@@ -73,19 +84,53 @@ class Policy:
                 f"A policy is called with a dict by agent name, such as {self.spec.names[0]}. "
                 "For the arrays of a JAX world, use act()."
             )
-        if self.spec.masked and any(
-            mask_of(one, observations, infos) is None for one in observations
-        ):
-            raise InputError("This policy needs action masks. Call policy(observations, infos).")
+        observations = self._translator.of_agents(observations)
+        for name in observations if self.spec.masked else ():
+            if name not in (infos or {}) and mask_of(name, observations, None) is None:
+                raise InputError(
+                    "This policy needs action masks. Call policy(observations, infos), with both "
+                    "by agent name."
+                )
         actions = np.array(self._compiled_act(self._translator.observation(observations, infos)))
         return self._translator.own_actions(actions, observations)
 
     def make_env(self, **options: Any) -> Any:
         """The world that it was trained in, with some options changed."""
-        require_code_outside(self.config, self.origin.folder, [f"env.{key}" for key in options])
-        env = make_env(reconciled("env", self.config["env"], options))
+        return self.world(options, to_play=False)
+
+    def world(self, changes: dict[str, Any], to_play: bool) -> World:
+        """Its world for training or, `to_play`, for evaluation. Unless `changes` name others, the
+        code and the files must be those that the run knew."""
+        given = flatten({"env": changes})
+        require_named_code(self.config, self.origin.provenance, given)
+        values = reconciled("env", self.config["env"], changes, to_play)
+        env = make_env(values, given)
+        if not changes.keys() & {"name", "id", "factory"}:
+            self._require_same_code(env)
+        if env.files() and not changes.keys() & {"scenarios", "eval_scenarios"}:
+            self._require_same_files(env, evaluated=to_play and bool(values.get("eval_scenarios")))
         self.require_fit(env)
         return env
+
+    def _require_same_code(self, env: World) -> None:
+        if self._notes["source"] not in registry.source_digests(env):
+            key = "factory" if self.config["env"].get("factory") else "name"
+            raise InputError(
+                f"The code of the world has changed since {self.origin.folder} was saved. To play "
+                f"in it as it is now, name it: --config.env.{key}={self.config['env'][key]}"
+            )
+
+    def _require_same_files(self, env: World, evaluated: bool) -> None:
+        known = self._notes["fingerprint"]
+        if evaluated:  # Format 2 did not note these.
+            known, _ = self._notes["evaluated_on"] or (None, None)
+        if known not in (None, env.fingerprint()):
+            key = "eval_scenarios" if evaluated else "scenarios"
+            raise InputError(
+                f"The files in env.{key} have changed since {self.origin.folder} was saved. To "
+                f"play them as they are now, name them: --config.env.{key}="
+                + ",".join(self.config["env"][key])
+            )
 
     def require_fit(self, env: World) -> None:
         if env.learner_spec != self.spec:
@@ -97,48 +142,60 @@ class Policy:
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    folder: Path
-    run: int
+    """Where a policy came from."""
+
+    provenance: Provenance
+    run: int  # among the folder's seeds and sweep points
     step: int
+
+    @property
+    def folder(self) -> Path:
+        return self.provenance.run
+
+    def __str__(self) -> str:
+        return f"run {self.run} of {self.folder}, at step {self.step:,}"
 
 
 def load_policy(
-    path: str | os.PathLike[str], checkpoint: str | int = "best", run: int | None = None
+    path: str | os.PathLike[str], checkpoint: str | int | None = None, run: int | None = None
 ) -> Policy:
-    """Imports and runs nothing from the folder.
+    """Loads a policy from a run, or from one checkpoint. Imports and runs nothing from the folder.
 
-    `checkpoint` is "best", "latest" or a step. `run` picks one of several seeds or sweep points,
-    by default the best.
+    `checkpoint` is "best", "latest" or a step. By default it is the best of a run, and that very
+    step of a checkpoint. `run` picks one of several seeds or sweep points, by default the best.
     """
-    found = checkpoints.under(Path(path).expanduser())
-    folder = found[0].path.parents[1]
+    path = Path(path).expanduser()
+    find = checkpoints.finder(path)
+    if checkpoint is None:
+        checkpoint = "latest" if checkpoints.is_checkpoint(path) else "best"
     step = None if checkpoint in ("best", "latest") else _step(checkpoint)
-    exact = [one for one in found if one.step == step]
+
+    def candidates() -> list[Checkpoint]:
+        found = find()
+        return [one for one in found if one.step == step] or found
 
     def read(saved: Checkpoint) -> Policy:
-        notes = saved.notes()
+        notes, folder, exact = saved.notes(), saved.folder, saved.step == step
         history = History.from_notes(notes["history"])
         number = history.best_run if run is None else run
         if number not in range(len(history.runs)):
             raise InputError(f"{folder} has runs 0 to {len(history.runs) - 1}, not {run}")
         standing = history.runs[number]
         if step is not None and not exact and step != standing.best_step:
-            steps = ", ".join(str(one.step) for one in reversed(found))
+            steps = ", ".join(str(one.step) for one in reversed(find()))
             raise InputError(f"{folder} has no checkpoint at step {step}. It has {steps}.")
         use_best = checkpoint != "latest" and not exact and standing.best_step is not None
         if not use_best and standing.diverged_at is not None:
             raise InputError(f"Run {number} of {folder} turned NaN by step {standing.diverged_at}")
 
-        spec = spec_from_notes(notes["spec"])
-        algorithm = saved_algorithm(notes["stage_config"], spec)
+        algorithm = saved_algorithm(notes["stage_config"], spec_from_notes(notes["spec"]))
         one = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
         params = saved.load("best" if use_best else "policy", blank(one, len(history.runs)))
-        origin = Origin(folder, number, (use_best and standing.best_step) or saved.step)
-        return Policy(
-            notes["stage_config"], spec, jax.tree.map(lambda x: x[number], params), origin
-        )
+        provenance = Provenance(path.resolve(), folder, saved.was_written_here())
+        origin = Origin(provenance, number, (use_best and standing.best_step) or saved.step)
+        return Policy(notes, jax.tree.map(lambda x: x[number], params), origin)
 
-    return checkpoints.first_intact(exact or found, read)
+    return checkpoints.first_intact(candidates, read)
 
 
 def _step(checkpoint: str | int) -> int:

@@ -1,63 +1,47 @@
-"""The loop, compiled for its devices once it is known to fit."""
+"""The loop, compiled for its devices."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from . import machine
+from . import empty_arrays, memory
 from .config import Config
 from .envs import InputError
-from .envs.host import HostWorld
-from .loop import Lanes, Loop, TrainState
+from .loop import Lanes, Loop, TrainState, finite_lanes
 from .placement import COPIED, Placement
 
 MAX_REPLAY_ROWS = 2**30  # Rows are numbered with 32 bits.
 NOTHING = TrainState()
 
+Reached = Callable[[TrainState], None] | None
+
 
 class Program:
-    def __init__(
-        self,
-        config: Config,
-        placement: Placement | None = None,
-        stage: int = 0,
-        has_replay: bool = False,
-    ) -> None:
-        """Allocates nothing, and refuses a state that cannot fit. `config` is one stage's.
+    saves_episodes = True  # so that a resume can carry on with them
 
-        With `has_replay`, that of the stage before is in memory already.
-        """
-        self._has_replay = has_replay
+    def __init__(self, config: Config, placement: Placement | None = None, stage: int = 0) -> None:
+        """Works out the state's `shapes`, and allocates nothing. `config` is one stage's."""
         self.config, self.placement = config, placement or Placement.of(config)
-        self._layout, self.bridge = TrainState(COPIED, *[self.placement.split] * 4), None
-        if isinstance(config.env, HostWorld):
-            from .bridge import Bridge
-
-            workers = -(-config.num_workers // self.placement.local_devices)
-            self.bridge = Bridge(config.env, config.num_envs // self.placement.shards, workers)
-        self._loop = Loop(config, self.placement, stage, self.bridge)
+        self._layout = TrainState(COPIED, *[self.placement.split] * 4)
+        self._loop = Loop(config, self.placement, stage)
         lanes = Lanes.of(config, self.placement.shards)
         self._inputs = (
             self.placement.put(config.env, COPIED),
             self.placement.put(lanes, self.placement.split),
         )
-        self._require_room_for_replay()
+        self._refuse_too_many_rows()
         self._init = self._initialiser(self._loop)
-        self.shapes = self._with_shardings(self._init.eval_shape(NOTHING, *self._inputs))
-        machine.require_memory(self._needs(self.shapes, self.config.replay.capacity))
+        shapes = self._init.eval_shape(NOTHING, *self._abstract_inputs())
+        self.shapes = TrainState(*map(self._abstract, shapes, self._layout))
+        self.working_space = 0  # bytes on each device, once it is compiled
 
     def compile(self) -> None:
-        split = self.placement.split
-        layouts = (self._layout, COPIED, split, COPIED), (self._layout, split)
-        chunk = jax.jit(self.placement.spread(self._loop.chunk, *layouts), donate_argnums=0)
-        self._chunk = chunk.lower(self.shapes, *self._inputs, np.int32(0)).compile()
-        needs = self._needs(self.shapes, self.config.replay.capacity)
-        analysis = self._chunk.memory_analysis()
-        self.working_space: int = analysis.temp_size_in_bytes if analysis else 0
-        working = self.working_space * self._sharing_memory
-        needs["working space (algo.batch_size, algo.hidden, num_envs)"] = working
-        machine.require_memory(needs)
+        chunk = self._spread(self._loop.chunk, (self._layout, self.placement.split), COPIED)
+        lowered = jax.jit(chunk, donate_argnums=0).lower(self.shapes, *self._inputs, np.int32(0))
+        self._chunk = lowered.compile()
+        self._note_working_space(self._chunk)
 
     def init(self, given: TrainState = NOTHING) -> TrainState:
         """Consumes the parts that are `given`, and makes the others."""
@@ -66,9 +50,23 @@ class Program:
     def placed(self, state: TrainState) -> TrainState:
         return TrainState(*map(self.placement.put, state, self._layout))
 
-    def chunk(self, state: TrainState, iterations: int) -> tuple[TrainState, Any]:
-        """Consumes `state`. Also tells which lanes are still finite."""
-        return self._chunk(state, *self._inputs, np.int32(iterations))
+    def chunk(
+        self,
+        state: TrainState,
+        iterations: int,
+        reached: Reached = None,
+    ) -> tuple[TrainState, Any]:
+        """Consumes `state`, and passes each later one that the host holds to `reached`.
+
+        Also tells which lanes are still finite.
+        """
+        state, finite = self._chunk(state, *self._inputs, np.int32(iterations))
+        if reached is not None:
+            reached(state)
+        return state, finite
+
+    def finite(self, state: TrainState) -> jax.Array:
+        return _finite_lanes(state)
 
     def cleared(self, state: TrainState) -> TrainState:
         """With the running totals back at zero."""
@@ -76,50 +74,49 @@ class Program:
         return state._replace(totals=self.placement.put(zeros, self.placement.split))
 
     def close(self) -> None:
-        if self.bridge is not None:
-            self.bridge.close()
+        """Ends whatever it has started."""
+
+    def _spread(self, method: Callable[..., Any], outputs: Any, *further_inputs: Any) -> Any:
+        """One of the loop's methods, run on each device with that device's lanes."""
+
+        def on_device(state: TrainState, env: Any, lanes: Lanes, *further: Any) -> Any:
+            state = empty_arrays.restored(state, len(lanes.seed))
+            return empty_arrays.removed(method(state, env, lanes, *further))
+
+        inputs = self._layout, COPIED, self.placement.split, *further_inputs
+        return self.placement.spread(on_device, inputs, outputs)
 
     def _initialiser(self, loop: Loop) -> Any:
-        init = self.placement.spread(
-            loop.init, (self._layout, COPIED, self.placement.split), self._layout
-        )
         shardings = TrainState(*map(self.placement.sharding, self._layout))
+        init = self._spread(loop.init, self._layout)
         return jax.jit(init, donate_argnums=0, out_shardings=shardings)
 
-    def _with_shardings(self, shapes: TrainState) -> TrainState:
-        def placed(part: Any, spec: Any) -> Any:
-            sharding = self.placement.sharding(spec)
-            return jax.tree.map(
-                lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), part
-            )
+    def _abstract_inputs(self) -> tuple[Any, Lanes]:
+        """The world and the lanes, of which only the shapes will be used."""
+        return self._inputs
 
-        return TrainState(*map(placed, shapes, self._layout))
+    def _abstract(self, shapes: Any, spec: Any = None) -> Any:
+        """The shapes with their sharding, by default that of lanes."""
+        sharding = self.placement.sharding(self.placement.split if spec is None else spec)
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), shapes
+        )
 
-    def _require_room_for_replay(self) -> None:
-        """A replay too long to trace is sized from a short one."""
-        if self.config.replay.capacity // self.placement.shards <= MAX_REPLAY_ROWS:
+    def _note_working_space(self, compiled: Any) -> None:
+        analysis = compiled.memory_analysis()
+        self.working_space = analysis.temp_size_in_bytes if analysis else 0
+
+    def _refuse_too_many_rows(self) -> None:
+        """A replay too long to trace is sized from a short one, since memory is its real limit."""
+        capacity = self.config.replay.capacity
+        if capacity // self.placement.shards <= MAX_REPLAY_ROWS:
             return
         short = self.config.replay.replace(capacity=4 * self.config.num_envs)
-        loop = Loop(self.config.replace(replay=short), self.placement, bridge=self.bridge)
-        shapes = self._initialiser(loop).eval_shape(NOTHING, *self._inputs)
-        machine.require_memory(self._needs(shapes, short.capacity))
+        init = self._initialiser(Loop(self.config.replace(replay=short), self.placement))
+        size = memory.size_of(init.eval_shape(NOTHING, *self._abstract_inputs()).replay)
+        size = size * capacity // short.capacity // self.placement.mesh.size
+        memory.require_memory({"the replay (replay.capacity)": size})
         raise InputError(f"replay.capacity must be at most {MAX_REPLAY_ROWS:,} for each device")
 
-    @property
-    def _sharing_memory(self) -> int:
-        return self.placement.local_devices if jax.default_backend() == "cpu" else 1
 
-    def _needs(self, shapes: TrainState, rows: int) -> dict[str, int]:
-        """Bytes in one device's memory."""
-        replay = machine.size_of(shapes.replay) * self.config.replay.capacity // rows
-        needs = {
-            "the replay (replay.capacity)": replay,
-            "the networks (algo.hidden)": machine.size_of(shapes.learner),
-            "the environments (num_envs)": machine.size_of(shapes.collection),
-        }
-        if jax.default_backend() == "cpu":
-            needs["a copy of these while saving"] = sum(needs.values())
-        if self._has_replay:
-            del needs["the replay (replay.capacity)"]
-        share = self.placement.mirrors * self._sharing_memory / self.placement.mesh.size
-        return {part: int(size * share) for part, size in needs.items()}
+_finite_lanes = jax.jit(finite_lanes)

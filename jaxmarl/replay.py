@@ -81,13 +81,32 @@ class Replay(NamedTuple):
         if self.previous is not None:
             back = jnp.where(previous == UNLINKED, rows, previous)
             obs, self = _newest(obs), self._replace(previous=_write(self.previous, rows, back))
+        return self._advanced(rank[-1]).put(rows, obs), rows
+
+    def reserve(self, count: jax.Array, kept: jax.Array) -> tuple["Replay", jax.Array]:
+        """Gives the next `count` rows for `put`, passing over the rows in `kept`.
+
+        One that is passed over counts as the newest again. `count` is at most `len(kept)`, which
+        is the length of the result. In both, `capacity` stands for no row.
+        """
+        reach = 2 * len(kept)
+        ahead = jnp.where(kept < self.capacity, (kept - self.cursor) % self.capacity, reach)
+        is_free = jnp.ones(reach, bool).at[ahead].set(False, mode="drop")
+        (free,) = jnp.nonzero(is_free, size=len(kept))
+        used = jnp.arange(len(kept)) < count
+        rows = jnp.where(used, (self.cursor + free) % self.capacity, self.capacity)
+        return self._advanced(jnp.where(used, free + 1, 0).max()), rows
+
+    def put(self, rows: jax.Array, obs: Observation) -> "Replay":
+        """Writes observations, which are no transitions yet. A row of `capacity` is skipped."""
         replay = self._replace(
-            obs=_write(self.obs, rows, obs),
-            next=_write(self.next, rows, UNLINKED),
-            cursor=(self.cursor + rank[-1]) % self.capacity,
-            size=jnp.minimum(self.size + rank[-1], self.capacity),
+            obs=_write(self.obs, rows, obs), next=_write(self.next, rows, UNLINKED)
         )
-        return replay.prioritise(rows, jnp.zeros(len(rows))), rows
+        return replay.prioritise(rows, jnp.zeros(len(rows)))
+
+    def _advanced(self, rows: jax.Array) -> "Replay":
+        cursor, size = self.cursor + rows, self.size + rows
+        return self._replace(cursor=cursor % self.capacity, size=jnp.minimum(size, self.capacity))
 
     def link(self, rows: jax.Array, outcome: Outcome, next_rows: jax.Array) -> "Replay":
         """Completes transitions. A row of `capacity` is skipped."""

@@ -1,126 +1,195 @@
 """Decides where a run starts: afresh, from its own folder, or from another run's checkpoint."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from . import checkpoints, workdir
 from .checkpoints import Checkpoint
 from .config import Config
-from .config_files import read_yaml
+from .config_files import load_tree, overridden
 from .envs import InputError, World, registry
 from .envs.base import DecisionWorld
 from .envs.host import HostWorld
-from .errors import warn
-from .saved_run import require_code_outside, spec_from_notes
-from .trees import differences, flatten
+from .errors import say, warn
+from .saved_run import Provenance, require_named_code, spec_from_notes
+from .trees import differences, flatten, value_at
 
-# These say when to look and when to stop. They do not change what is learned.
+Notes = dict[str, Any]
+
+# These say when to look and when to stop. They do not change what has been learned.
 _SCHEDULE = {"total_steps", "stop_return", "log_every", "eval_every"}
 _SCHEDULE |= {"checkpoint_every", "keep_checkpoints", "num_workers", "record"}
+_SCHEDULE |= {"algo.lr_decay_steps", "algo.lr_final_share"}
+# What these name is compared in their place: the spec's teams, and the files' contents.
+_COMPARED_ELSEWHERE = {"env.teams", "env.eval_scenarios"}
 # These change what is learned from here on, but fit the saved arrays.
 _RETUNABLE = {"seed", "eval_episodes", "algo.batch_size", "algo.n_step", "algo.warmup_steps"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Start:
-    candidates: list[Checkpoint]  # newest first; none for a fresh run
-    restoring: bool  # They belong to another run.
+    defaulted: list[str]  # the config's keys whose value was a default when the run began
+    find: Callable[[], list[Checkpoint]] | None = None  # gives them newest first; None if fresh
+    restoring: bool = False  # They belong to another run.
     shards: int | None = None  # as they were saved
 
 
+def with_own_defaults(config: Config, folder: Path | None, restore: Path | None) -> Config:
+    """The config with the defaults of the run that it carries on, where they are not today's."""
+    find = _finder(folder, restore)
+    if find is None:
+        return config
+    notes, tree = _newest_notes(find), config.to_tree()
+    saved = config.completed(notes["config"])
+    if {"env.name", "algo.name"} & differences(*map(_without_folders, (saved, tree))).keys():
+        return config  # It is another run, which `find_start` refuses.
+    added = flatten(saved).keys() - flatten(notes["config"]).keys()
+    given = config.choices.given
+    keys = [key for key in (*notes["defaulted"], *added) if not _is_within(given, key)]
+    kept = {key: value_at(saved, key) for key in keys}
+    if saved["total_steps"] == config.total_steps:  # Only an extension stretches the decay.
+        own_decay = saved["algo"]["lr_decay_steps"]
+        kept |= {key: value_at(saved, key) or own_decay for key in config.choices.stretched}
+    kept = {key: value for key, value in kept.items() if value != value_at(tree, key)}
+    if not kept:
+        return config
+    say(f"The run keeps its own {', '.join(sorted(kept))}.")
+    return config.with_values(kept)
+
+
 def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
-    own = checkpoints.of_run(folder)
-    if own:
-        notes = checkpoints.first_intact(own, Checkpoint.notes, quiet=True)
-        _require_same(config, notes["config"], folder, notes["history"]["stage"])
-        # The same command again, after an interruption, resumes. Any other --restore is a mistake.
-        if restore is not None and notes["history"]["restored_from"] != str(restore.resolve()):
-            raise InputError(
-                f"The workdir {folder} already holds a run that did not start from {restore}. "
-                "Drop --restore to resume it, or choose a new workdir."
-            )
-        world = _require_same_world(config, notes)
-        edited = notes["source"] != registry.source_digest(world)
-        if edited and isinstance(world, HostWorld):  # Most likely it was mended after a crash.
-            warn("The simulator's code has changed. The replay still holds steps of the old one.")
-        elif edited:
-            raise InputError(
-                f"The code of {type(world).__name__} has changed since {folder} was saved. "
-                f"Choose a new workdir, and add --restore={folder} to keep its networks and replay."
-            )
-        return Start(own, restoring=False, shards=notes["shards"])
+    """Refuses a folder or a checkpoint that holds another run than the config describes."""
+    if checkpoints.of_run(folder):
+        return _own_start(config, folder, restore)
     if workdir.holds_run(folder):
         _require_same(config, _written_config(folder, config), folder, 0)
-    if restore is None:
-        return Start([], restoring=False)
+    if restore is not None:
+        return _restored_start(config, restore)
+    keys = (key for key in flatten(config.to_tree()) if not key.startswith("stages."))
+    return Start([key for key in keys if key not in config.choices.given])
 
-    found = checkpoints.under(restore)
-    notes = checkpoints.first_intact(found, Checkpoint.notes, quiet=True)
-    stage = notes["history"]["stage"]
-    retunable = _RETUNABLE | {f"algo.{rate}" for rate in config.algo.traced}
+
+def _own_start(config: Config, folder: Path, restore: Path | None) -> Start:
+    find = functools.partial(checkpoints.of_run, folder)
+    notes = _newest_notes(find)
+    _require_same(config, notes["config"], folder, notes["history"]["stage"])
+    # The same command again, after an interruption, resumes. Any other --restore is a mistake.
+    if restore is not None and notes["history"]["restored_from"] != str(restore.resolve()):
+        raise InputError(
+            f"The workdir {folder} already holds a run that did not start from {restore}. "
+            "Drop --restore to resume it, or choose a new workdir."
+        )
+    world = _require_same_world(config, notes)
+    edited = notes["source"] not in registry.source_digests(world)
+    if edited and isinstance(world, HostWorld):  # Most likely it was mended after a crash.
+        warn("The simulator's code has changed. The replay still holds steps of the old one.")
+    elif edited:
+        raise InputError(
+            f"The code of {type(world).__name__} has changed since {folder} was saved. "
+            f"Choose a new workdir, and add --restore={folder} to keep its networks and replay."
+        )
+    return Start(_still_defaulted(config, notes), find, shards=notes["shards"])
+
+
+def _restored_start(config: Config, restore: Path) -> Start:
+    find = checkpoints.finder(restore)
+    notes, newest = _newest_notes(find), find()[0]
+    retunable = _RETUNABLE | {f"algo.{rate}" for rate in config.algo.traced} | {"warm_start"}
     if isinstance(config.env, DecisionWorld):  # Its stored rewards are already discounted.
         retunable.remove("algo.gamma")
-    allowed = _SCHEDULE | retunable | {f"stages.{stage}.{key}" for key in retunable}
-    if changes := _changes(notes["config"], config, allowed | {"warm_start"}, stage):
-        raise InputError(f"The checkpoint {found[0].path} does not fit this config: {changes}")
+    if changes := _changes(notes["config"], config, retunable, notes["history"]["stage"]):
+        raise InputError(f"The checkpoint {newest.path} does not fit this config: {changes}")
     _require_same_world(config, notes)
-    if found[0].step >= config.total_steps:
+    if newest.step >= config.total_steps:
         raise InputError(
-            f"The checkpoint {found[0].path} has already reached total_steps "
+            f"The checkpoint {newest.path} has already reached total_steps "
             f"({config.total_steps:,}). Raise that to train on from it."
         )
-    return Start(found, restoring=True, shards=notes["shards"])
+    return Start(_still_defaulted(config, notes), find, restoring=True, shards=notes["shards"])
+
+
+def _finder(folder: Path | None, restore: Path | None) -> Callable[[], list[Checkpoint]] | None:
+    if folder is not None and checkpoints.of_run(folder):
+        return functools.partial(checkpoints.of_run, folder)
+    return None if restore is None else checkpoints.finder(restore)
+
+
+def _newest_notes(find: Callable[[], list[Checkpoint]]) -> Notes:
+    return checkpoints.first_intact(find, Checkpoint.notes, quiet=True)
+
+
+def _still_defaulted(config: Config, notes: Notes) -> list[str]:
+    saved, tree = notes["config"], config.to_tree()
+    added = flatten(config.completed(saved)).keys() - flatten(saved).keys()
+    kept = [key for key in notes["defaulted"] if value_at(saved, key) == value_at(tree, key)]
+    return [*kept, *sorted(added)]
+
+
+def _is_within(keys: frozenset[str], section: str) -> bool:
+    """Whether any of these dotted keys is that one, or lies inside it."""
+    return any(f"{key}.".startswith(f"{section}.") for key in keys)
 
 
 def _written_config(folder: Path, config: Config) -> dict[str, Any]:
-    """The config of a run that was stopped before its first checkpoint."""
+    """The config of a run that has no checkpoint."""
     try:
-        tree = read_yaml(folder / workdir.CONFIG)
-        if isinstance(tree, dict) and {"env", "algo", "replay"} <= tree.keys():
+        tree = load_tree(folder / workdir.CONFIG, {})
+        if {"env", "algo", "replay"} <= tree.keys():
             ours = flatten(config.to_tree())
-            require_code_outside(
-                tree, folder, [k for k, x in flatten(tree).items() if ours.get(k) == x]
-            )
-            return Config.from_tree(tree).to_tree()
+            named = [key for key, value in flatten(tree).items() if ours.get(key) == value]
+            require_named_code(tree, Provenance(folder, folder, trained_here=False), named)
+            return overridden(tree, {}, yields=True).to_tree()
     except InputError as error:
         raise InputError(
-            f"The workdir {folder} holds a config that is not a run's: {error}"
+            f"The workdir {folder} holds a config that is not this run's: {error}"
         ) from None
     raise InputError(f"The workdir {folder} is not a run folder, and holds unrelated files")
 
 
 def _require_same(config: Config, saved: dict[str, Any], folder: Path, stage: int) -> None:
-    if changes := _changes(saved, config, _SCHEDULE, stage):
+    if changes := _changes(saved, config, set(), stage):
         raise InputError(
-            f"The workdir {folder} holds a run with another config: {changes}. Choose a new "
-            f"workdir, and add --restore={folder} to carry this run on with other rates."
+            f"The workdir {folder} holds a run with another config: {changes}. To resume it as it "
+            f"is, give --workdir alone. To carry it on with other rates, choose a new workdir and "
+            f"add --restore={folder}."
         )
 
 
-def _require_same_world(config: Config, notes: dict[str, Any]) -> World:
+def _require_same_world(config: Config, notes: Notes) -> World:
     world = config.by_stage[notes["history"]["stage"]].env
     if spec_from_notes(notes["spec"]) != world.learner_spec:
-        raise InputError("The world's agents, observations or actions differ from the saved run's")
+        raise InputError(
+            "The world's agents, teams, observations or actions differ from the saved run's"
+        )
     if notes["fingerprint"] != world.fingerprint():
         raise InputError("The files in env.scenarios have changed since this run was saved")
     return world
 
 
-def _without_folders(tree: dict[str, Any]) -> dict[str, Any]:
-    """A project may move. Its code is compared by its digest."""
-    paths = {key: str(tree["env"].get(key)) for key in ("name", "factory")}
-    names = {key: path.rpartition("/")[2] for key, path in paths.items() if ".py:" in path}
-    return tree | {"env": tree["env"] | names}
-
-
-def _changes(saved: dict[str, Any], config: Config, allowed: set[str], stage: int) -> str:
+def _changes(saved: dict[str, Any], config: Config, also_allowed: set[str], stage: int) -> str:
     """Stages that have not begun may change freely, and so may the end of the one under way."""
     if len(config.by_stage) <= stage:
         return f"stages (it is in stage {stage})"
-    old, new = (
-        tree | {"stages": tree["stages"][: stage + 1]} for tree in (saved, config.to_tree())
+    allowed = _SCHEDULE | _COMPARED_ELSEWHERE | also_allowed
+    allowed |= {f"stages.{stage}.{key}" for key in (*allowed, "steps")}
+    trees = config.completed(saved), config.to_tree()
+    old, new = (_without_folders(one | {"stages": one["stages"][: stage + 1]}) for one in trees)
+    return ", ".join(
+        phrase
+        for key, phrase in differences(old, new).items()
+        if not any(f"{key}.".startswith(f"{one}.") for one in allowed)
     )
-    allowed = allowed | {f"stages.{stage}.steps", f"stages.{stage}.stop_return"}
-    changed = differences(*map(_without_folders, (old, new)))
-    return ", ".join(changed[key] for key in changed if not {key, key.split(".")[0]} & allowed)
+
+
+def _without_folders(tree: dict[str, Any]) -> dict[str, Any]:
+    """A project may move. Its code and its scenario files are compared by their digests."""
+    env = dict(tree["env"] or {})
+    for key, value in env.items():
+        if key in ("name", "factory") and ".py:" in str(value):
+            env[key] = value.rpartition("/")[2]
+        elif key in ("scenarios", "eval_scenarios") and value:
+            env[key] = "files"
+    return tree | {"env": env, "stages": [_without_folders(one) for one in tree.get("stages", ())]}

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import collect, machine
+from . import collect, memory
 from .config import Seed
 from .envs import Environment, InputError, Observation, Spec, World
 from .envs.base import random_actions
@@ -62,7 +62,7 @@ def rollout(
     steps, num_envs = convert(steps, Count, "steps"), convert(num_envs, Count, "num_envs")
     seed, spec = convert(seed, Seed, "seed"), env.spec
     size = steps * num_envs * spec.num_agents * np.prod(spec.obs_shape, dtype=object)
-    machine.require_memory({"the observations": 2 * size * np.dtype(spec.obs_dtype).itemsize})
+    memory.require_memory({"the observations": 2 * size * np.dtype(spec.obs_dtype).itemsize})
     num_workers = convert(num_workers, Annotated[int, Range(0, 1024)], "num_workers")
     if not (policy is None or callable(policy)):
         raise InputError(f"policy must come from load_policy, or be a function, not {policy!r}")

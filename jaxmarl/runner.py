@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import checkpoints, hosts, machine, workdir
+from . import checkpoints, hosts, workdir
 from .config import Config
 from .envs import InputError, SimulatorError
-from .errors import RunError, say, warn
-from .evaluation import Scores
+from .errors import RunError, figure, say, warn
+from .evaluation import Scores, describe_episodes
 from .history import History, Standing
+from .interrupts import Abandoned, Signals
 from .journal import Journal
 from .placement import Placement
 from .resume import Start, find_start
+from .saver import Saver
 from .training import Training
 from .warm_start import WarmStart, into_next_stage
 
@@ -26,13 +29,16 @@ PROFILED_UPDATES = 8
 
 
 class Runner:
+    """Takes one run folder from wherever it stands to its end, stage by stage."""
+
     training: Training
     history: History
-    saver: checkpoints.Saver
+    saver: Saver
 
     def __init__(self, config: Config, folder: Path, started: float, profile: bool) -> None:
         self.config, self.folder, self.started, self.profile = config, folder, started, profile
-        self.saved_at, self.stop_asked = 0, False
+        self.saved_at, self.stop_asked, self.signals = 0, False, Signals()
+        self.rescore = False  # the best policies, since evaluation now plays other episodes
         self.stage_cleanup = contextlib.ExitStack()
 
     @property
@@ -61,9 +67,13 @@ class Runner:
                     claim.enter_context(workdir.claimed(self.folder))
             hosts.require_shared(self.folder)
             with hosts.together():
+                self.pinned = claim.enter_context(workdir.pinned(self.folder))
                 start = find_start(self.config, self.folder, restore)
-                warm_start = None if start.candidates else WarmStart(self.config.by_stage[0])
-                self.journal = Journal(self.config, self.folder)
+                warm_start = None if start.find else WarmStart(self.config.by_stage[0])
+                self.journal = Journal(self.config, self.pinned)
+                if hosts.is_leader():
+                    workdir.require_renaming(self.pinned)
+            self.defaulted = start.defaulted
             self.placement = Placement.of(self.config, start.shards)
             say(f"Training on {self.placement.describe()}, in {self.folder}")
             if warm_start is None:
@@ -75,59 +85,70 @@ class Runner:
             if self.finished:
                 say("This run has finished. Raise total_steps or stop_return to extend it.")
                 self.journal.catch_up()
-            else:
-                with machine.deferred_signals() as self.signals:
-                    self._train(start)
-                    if not self.finished:
-                        say(f"Stopped at step {self.step:,}. Resume with --workdir={self.folder}")
-                    elif (stage := self.history.stage) < len(self.config.stages) - 1:
-                        warn(f"total_steps ran out in stage {stage}. Raise it for the later ones.")
+                return
+            with self.signals.deferred(self._rescue):
+                self._train(start)
+                self._say_where_it_stands()
 
-    def _enter(self, stage: int, has_replay: bool = False) -> None:
+    def _say_where_it_stands(self) -> None:
+        if not (self.folder.exists() and self.folder.samefile(self.pinned)):
+            self.folder = self.pinned.resolve()  # It was renamed.
+        if not self.finished:
+            say(f"Stopped at step {self.step:,}. Resume with --workdir={self.folder}")
+        elif (stage := self.history.stage) < len(self.config.stages) - 1:
+            warn(f"total_steps ran out in stage {stage}. Raise it for the later ones.")
+
+    def _enter(self, stage: int, held: Any = None, source_bytes: int = 0) -> None:
         self.stage_cleanup.close()
         with hosts.together():
-            self.training = Training(self.config, stage, self.placement, has_replay)
-        self.stage_cleanup.callback(self.training.close)
+            self.training = Training(self.config, stage, self.placement, self.signals)
+            self.stage_cleanup.callback(self.training.close)
+            self.training.compile(held, source_bytes)
 
     def _begin(self, warm_start: WarmStart) -> None:
-        self._enter(0)
+        self._enter(0, source_bytes=warm_start.source_bytes)
         with hosts.together():
             given = warm_start.read(self.training.program.shapes)
         self.training.begin(given)
-        self.training.check_simulators()
         self.history = History([Standing() for _ in self.config.runs()], self.training.policies())
 
     def _resume(self, start: Start, restore: Path | None) -> None:
+        entered = set()
+
         def read(checkpoint: checkpoints.Checkpoint) -> checkpoints.Checkpoint:
             with hosts.together():
-                history = History.from_notes(checkpoint.notes()["history"])
-            self.history = history
-            self._enter(history.stage)
+                notes = checkpoint.notes()
+            self.history = History.from_notes(notes["history"])
+            if self.history.stage not in entered:  # Older checkpoints never have a later stage.
+                entered.add(self.history.stage)
+                self._enter(self.history.stage)
             with hosts.together():
-                history.best_policies = self.training.load(checkpoint)
+                self.history.best_policies = self.training.load(checkpoint)
+            self.rescore = self.training.evaluates_otherwise(notes)
             return checkpoint
 
-        used = checkpoints.first_intact(start.candidates, read)
+        assert start.find is not None
+        used = checkpoints.first_intact(start.find, read)
         self.saved_at, history = self.step, self.history
-        say(f"Resuming from step {self.step:,} of {used.path.parents[1]}")
+        say(f"Resuming from step {self.step:,} of {used.folder}")
         if start.restoring:
             history.forget(keep_returns=history.stage < len(self.config.stages) - 1)
-            history.seconds = 0.0
+            history.seconds, history.owes_evaluation = 0.0, False
             history.best_policies = self.training.policies()
             history.restored_from = None if restore is None else str(restore.resolve())
         elif hosts.is_leader():
-            for damaged in start.candidates[: start.candidates.index(used)]:
+            for damaged in (one for one in start.find() if one.step > used.step):
                 checkpoints.set_aside(damaged)
         self.started -= history.seconds
         if start.restoring or not self.stage_over:
             self.training.resume()
-            self.training.check_simulators()
 
     def _train(self, start: Start) -> None:
         with contextlib.ExitStack() as stack:
-            self.journal.open(None if start.restoring else self.step)
+            kept_up_to = self.step - 1 if self._owes_line else self.step
+            self.journal.open(None if start.restoring else kept_up_to)
             stack.push(lambda failure, *_: self.journal.close(self.finished, failure is not None))
-            self.saver = checkpoints.Saver(self.folder, self.config.keep_checkpoints)
+            self.saver = Saver(self.pinned, self.config.keep_checkpoints)
             stack.callback(self.saver.close)
             if start.restoring:
                 self._save(rank=None)
@@ -136,12 +157,35 @@ class Runner:
                     if self.stage_over:
                         self._next_stage()
                     self._train_stage()
-            except SimulatorError as error:
-                self.history.owes_evaluation = self.step >= self.stage_end
-                self._save_rest()
-                kept = f" The same command resumes from step {self.saved_at:,}."
-                raise SimulatorError(f"{error}{kept * (self.saved_at > 0)}") from error
+            except Abandoned:
+                self.signals.received.append(signal.SIGTERM)  # It may have been another process's.
+                self._salvage()
+            except (SimulatorError, InputError) as error:
+                self._salvage()
+                if isinstance(error, InputError) or not self.saved_at:
+                    raise
+                kept = f"The same command resumes from step {self.saved_at:,}."
+                raise SimulatorError(f"{error} {kept}") from error
             self._save_rest()
+
+    @property
+    def _owes_line(self) -> bool:
+        """Whether an evaluation that failed is made up for at this step. At a stage's end it takes
+        one more iteration instead, since this step's checkpoint could not take its result."""
+        return self.history.owes_evaluation and self.step < self.stage_end
+
+    def _salvage(self) -> None:
+        """Saves a run that was cut short between two iterations."""
+        if self.training.iteration and self.saved_at != self.step:
+            self._drop_diverged(self.training.finite())
+            self._save(rank=None)
+
+    def _rescue(self) -> None:
+        """Saves from another thread while the main one hangs. Several processes cannot agree to."""
+        if jax.process_count() == 1:
+            self._salvage()
+            self.saver.close()
+            self._say_where_it_stands()
 
     def _next_stage(self) -> None:
         self._save_rest()
@@ -150,11 +194,10 @@ class Runner:
         keep = self.config.stages[number].keep_replay
         given = into_next_stage(old.state, old.config, self.config.by_stage[number], keep)
         del old.state  # A replay that is not kept makes room for the new one.
-        self._enter(number, has_replay=given.replay is not None)
+        self._enter(number, held=given)
         self.history.next_stage(step)
         self.training.begin(given)
         self.history.best_policies = self.training.policies()
-        self.training.check_simulators()
 
     def _train_stage(self) -> None:
         config, training = self.config, self.training
@@ -162,8 +205,15 @@ class Runner:
             say(f"Stage {self.history.stage}, from step {self.step:,}.")
         if training.config.warmup_iterations >= self._iteration_of(self.stage_end):
             warn("The steps end within the warm-up (algo.warmup_steps), so nothing is learned.")
-        say(f"Returns are means per agent. Random play gets {training.random_return():.2f}.")
+        episodes = describe_episodes(training.evaluator.env, training.evaluator.episodes)
+        say(f"Evaluation plays {episodes}. Returns are means per agent.")
+        say(f"Random play gets {figure(training.random_return())}.")
+        if self.rescore:
+            best, self.rescore = self.history.best_policies, False
+            self.history.rescore(training.evaluate(best, best))
         self.journal.follow(self.step, self.stage_end)
+        if self._owes_line:
+            self._log(evaluate=True)
         length = 1
         while not self.stage_over and not self.stop_asked:
             if self.profile and training.iteration > training.config.warmup_iterations:
@@ -197,18 +247,18 @@ class Runner:
         finite = training.advance(iterations)
         fitting = min(iterations * CHUNK_SECONDS / (time.monotonic() - before), 8 * length)
         self._drop_diverged(finite)
-        training.check_simulators()
         self.journal.advance(self.step)
-        votes = hosts.from_each(np.int32([min(fitting, 2**30), max(self.signals, default=0)]))
-        if not self.signals and votes[:, 1].any():
-            self.signals.append(int(votes[:, 1].max()))  # What stops one process stops all.
+        received = self.signals.received
+        votes = hosts.from_each(np.int32([min(fitting, 2**30), max(received, default=0)]))
+        if not received and votes[:, 1].any():
+            received.append(int(votes[:, 1].max()))  # What stops one process stops all.
         self.stop_asked = bool(votes[:, 1].any())
         # Once updates begin, iterations take much longer.
         return 1 if training.iteration == warmup else max(1, int(votes[:, 0].min()))
 
     def _trace(self) -> None:
         """Profiles a chunk that is long enough for a few updates."""
-        self.profile, folder = False, self.folder / workdir.PROFILE
+        self.profile, folder = False, self.pinned.resolve() / workdir.PROFILE
         steps = PROFILED_UPDATES * self.training.config.algo.update_every
         with jax.profiler.trace(folder, create_perfetto_trace=True):
             self._advance(math.ceil(steps / self.config.num_envs))
@@ -230,7 +280,7 @@ class Runner:
     def _log(self, evaluate: bool) -> float | None:
         """Writes a line for each run. If it evaluates, it gives this step's rank."""
         scores, rank = self._evaluate() if evaluate else ({}, None)
-        totals = self.training.take_totals()
+        totals, pace = self.training.take_totals(), self.training.pace()
         seconds, lines = round(time.monotonic() - self.started, 3), []
         for number in self.history.live:
             line: dict[str, Any] = {"step": self.step, "seconds": seconds}
@@ -238,16 +288,18 @@ class Runner:
                 line["run"] = number
             if self.config.stages:
                 line["stage"] = self.history.stage
-            for group in totals.values():
-                line |= {f"train/{name}": mean for name, mean in group.means(number).items()}
-            lines.append(line | {f"eval/{name}": float(x[number]) for name, x in scores.items()})
-        self.journal.write(self.step, lines)
+            for figures in (*(group.means(number) for group in totals.values()), pace[number]):
+                line |= {f"train/{name}": value for name, value in figures.items()}
+            own = {name: x[number] for name, x in scores.items() if x[number] is not np.ma.masked}
+            lines.append(line | {f"eval/{name}": float(value) for name, value in own.items()})
+        self.journal.write(lines)
         return rank
 
     def _evaluate(self) -> tuple[Scores, float | None]:
         history, policies = self.history, self.training.policies()
+        history.owes_evaluation = True  # until it is recorded
         evaluation = self.training.evaluate(policies, history.best_policies)
-        self._drop_diverged(np.isfinite(sum(evaluation.figures.values())))
+        self._drop_diverged(np.isfinite(sum(x.filled(0) for x in evaluation.figures.values())))
         history.record(self.step, policies, evaluation)
         if evaluation.lead is None:
             return evaluation.figures, float(evaluation.rank[history.live].max())
@@ -261,5 +313,6 @@ class Runner:
     def _save(self, rank: float | None) -> None:
         self.history.seconds, self.saved_at = time.monotonic() - self.started, self.step
         policies = {"policy": self.training.policies(), "best": self.history.best_policies}
-        notes = self.training.notes | {"history": self.history.to_notes()}
+        own = {"history": self.history.to_notes(), "defaulted": self.defaulted}
+        notes = self.training.notes() | own
         self.saver.save(self.step, self.training.state, policies, notes, rank)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import shlex
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,34 @@ def saved_algorithm(config: dict[str, Any], spec: Spec) -> Any:
     return algorithms.build(ALGORITHMS[options.pop("name")].from_mapping(options), spec)
 
 
-def require_code_outside(config: Mapping[str, Any], run: Path, named: Collection[str] = ()) -> None:
-    """Refuses a saved world that would run code of the folder's choosing.
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """What decides whether the code that a saved config names may run unasked."""
 
-    That is code inside the folder, or a library's function called with the folder's arguments.
-    `named` are the dotted keys that the user has just given, and so vouches for.
+    opened: Path  # what the user named, which is the run or a folder above or inside it
+    run: Path
+    trained_here: bool  # Then the user named that code when the run began.
+
+    def refusal(self, source: str) -> str:
+        """Why the code at `file.py:name` or `module:name` may not run, or nothing."""
+        is_module = not source.rpartition(":")[0].endswith(".py")
+        for file in registry.source_of(source):
+            if is_module and is_library(str(file)):
+                continue
+            if any(file.is_relative_to(one.resolve()) for one in (self.opened, self.run)):
+                return f"The world of {self.run} is code that came with it, and is not run unasked."
+            if not self.trained_here:
+                return f"{self.run} was not trained here, so its code is not run unasked."
+        return ""
+
+
+def require_named_code(
+    config: Mapping[str, Any], provenance: Provenance, named: Collection[str] = ()
+) -> None:
+    """Refuses a saved world that would run code of the sender's choosing.
+
+    That is any code but an installed library's, or a library's function called with the sender's
+    arguments. `named` are the dotted keys that the user has just given, and so vouches for.
     """
     stages = config.get("stages")
     sections = (
@@ -40,23 +64,25 @@ def require_code_outside(config: Mapping[str, Any], run: Path, named: Collection
     )
     for place, holder in (sections | {"env": config}).items():
         if isinstance(holder, Mapping):
-            _require_safe(section(holder, "env"), place, run, named)
+            _require_safe(section(holder, "env"), place, provenance, named)
 
 
-def _require_safe(env: dict[str, Any], place: str, run: Path, named: Collection[str]) -> None:
+def _require_safe(
+    env: dict[str, Any], place: str, provenance: Provenance, named: Collection[str]
+) -> None:
     for key in ("name", "id", "factory"):
         if f"{place}.{key}" in named or not (path := str(env.get(key) or "")):
             continue
-        remedy = f"If you trust it, pass --config.{place}.{key}={path}"
+        remedy = f"If you trust it, pass {shlex.quote(f'--config.{place}.{key}={path}')}"
         source = f"{path}:" if key == "id" and ":" not in path else path  # a PettingZoo module
         if key == "factory" and ":" not in path:
             source = ":".join(path.rsplit(".", 1))
-        if any(file.is_relative_to(run.resolve()) for file in registry.source_of(source)):
-            raise InputError(
-                f"The world of {run} is code inside that folder, which is not run unasked. {remedy}"
-            )
+        if refusal := provenance.refusal(source):
+            raise InputError(f"{refusal} {remedy}")
         if key == "factory" and not _makes_simulators(imported(source)):
-            raise InputError(f"{run} names a library's function, not called unasked. {remedy}")
+            raise InputError(
+                f"{provenance.run} names a library's function, not called unasked. {remedy}"
+            )
 
 
 def _makes_simulators(factory: Any) -> bool:

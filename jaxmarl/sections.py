@@ -52,7 +52,7 @@ class RecordOptions(Options):
         self.refuse_unless(self.mlflow is not None, "experiment", "without record.mlflow")
         if any(isinstance(value, Mapping | list) for value in (self.tags or {}).values()):
             raise OptionError("tags must give each key one value")
-        tags = {str(key): str(value) for key, value in (self.tags or {}).items()}
+        tags = {str(key): "" if x is None else str(x) for key, x in (self.tags or {}).items()}
         object.__setattr__(self, "tags", tags or None)
         self.refuse_unless(self.tensorboard or bool(self.mlflow), "tags", "without a recorder")
         if self.mlflow is not None:

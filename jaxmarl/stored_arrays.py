@@ -1,9 +1,12 @@
 """A pytree as the named arrays of a checkpoint, with their description and checksums."""
 
+import json
+import math
 import zlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from . import hosts
@@ -12,17 +15,15 @@ Arrays = dict[str, Any]
 
 
 def named(tree: Any) -> Arrays:
-    """Leaves by path, without the empty ones, which Orbax cannot save. They may be abstract."""
+    """Leaves by path. They may be abstract."""
     leaves = jax.tree.leaves_with_path(tree)
-    return {_name(path): _plain(leaf) for path, leaf in leaves if leaf.size}
+    return {_name(path): _plain(leaf) for path, leaf in leaves}
 
 
 def rebuilt(arrays: Arrays, like: Any) -> Any:
     """The inverse of `named`."""
 
     def leaf_at(path: Any, leaf: Any) -> Any:
-        if not leaf.size:
-            return np.zeros(leaf.shape, leaf.dtype)
         array = arrays[_name(path)]
         return jax.random.wrap_key_data(array, impl=leaf.dtype._impl) if _is_key(leaf) else array
 
@@ -36,6 +37,12 @@ def blank(one: Any, lanes: int) -> Any:
 
 def described(arrays: Arrays) -> dict[str, str]:
     return {name: f"{array.dtype}{list(array.shape)}" for name, array in arrays.items()}
+
+
+def described_size(description: dict[str, str]) -> int:
+    """The bytes of the arrays that `described` has described."""
+    parts = (text.partition("[") for text in description.values())
+    return sum(jnp.dtype(kind).itemsize * math.prod(json.loads(f"[{x}")) for kind, _, x in parts)
 
 
 def _name(path: Any) -> str:

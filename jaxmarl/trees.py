@@ -1,13 +1,17 @@
 """A config as nested plain values: its sections, changes to them, and what differs."""
 
-from collections.abc import Mapping
-from typing import Any
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 from .algorithms.options import ALGORITHMS
 from .envs import registry
-from .envs.options import OptionError, Options, is_none, option_types
+from .envs.arguments import plain
+from .envs.options import NoEffect, OptionError, Options, is_none, option_types
 
 DEFAULT_WORLD = "simple_spread"
+
+T = TypeVar("T")
 
 
 def section(tree: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -18,17 +22,56 @@ def section(tree: Mapping[str, Any], name: str) -> dict[str, Any]:
     return dict(value)
 
 
-def reconciled(name: str, inherited: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """The `env` or `algo` section with changes. Keys that they make meaningless are dropped."""
+def reconciled(
+    name: str, inherited: dict[str, Any], changes: dict[str, Any], to_play: bool = False
+) -> dict[str, Any]:
+    """The `env` or `algo` section with changes. Keys that they make meaningless are dropped.
+
+    With `to_play`, the world is one to evaluate a run in.
+    """
     if name == "algo":
         options = ALGORITHMS.get(str(changes.get("name")).lower())
         return _known_to(options, inherited) | changes
     world = registry.find((inherited | changes).get("name", DEFAULT_WORLD))
-    return world.merged(_known_to(world if "name" in changes else None, inherited), changes)
+    merge = world.to_play if to_play else world.merged
+    return merge(_known_to(world if "name" in changes else None, inherited), changes)
 
 
 def _known_to(options: type[Options] | None, values: dict[str, Any]) -> dict[str, Any]:
     return {key: values[key] for key in values if options is None or key in option_types(options)}
+
+
+def value_at(tree: Mapping[str, Any], key: str) -> Any:
+    """The value or section under a dotted key, or None."""
+    found: Any = tree
+    for name in key.split("."):
+        if isinstance(found, list):
+            found = dict(zip(map(str, itertools.count()), found, strict=False))
+        found = found.get(name) if isinstance(found, Mapping) else None
+    return found
+
+
+def with_values(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with new values under dotted keys, whose sections exist."""
+    changed = plain(tree)
+    for key, value in values.items():
+        *sections, last = key.split(".")
+        place = changed
+        for name in sections:
+            place = place[int(name) if isinstance(place, list) else name]
+        place[last] = value
+    return changed
+
+
+def built(build: Callable[[dict[str, Any]], T], tree: dict[str, Any], firm: Collection[str]) -> T:
+    """Calls `build` on the tree. An option that has no effect there is refused if its key is
+    `firm`, and otherwise gives way to its neutral value."""
+    try:
+        return build(tree)
+    except NoEffect as idle:
+        if idle.key in firm or idle.key.startswith("stages."):
+            raise
+        return built(build, with_values(tree, {idle.key: idle.neutral}), {*firm, idle.key})
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -17,7 +17,7 @@ from .loop import TrainState
 from .repacking import repacked
 from .replay import Replay
 from .saved_run import saved_algorithm, spec_from_notes
-from .stored_arrays import blank
+from .stored_arrays import blank, described_size
 
 
 def into_next_stage(state: TrainState, old: Config, new: Config, keep: bool | None) -> TrainState:
@@ -35,8 +35,8 @@ class WarmStart:
 
     def __init__(self, config: Config) -> None:
         self.config, options = config, config.warm_start
-        self.model = None if options.model is None else _Source("model", options.model)
-        self.replay = None if options.replay is None else _Source("replay", options.replay)
+        self.model = None if options.model is None else _Source("model", config)
+        self.replay = None if options.replay is None else _Source("replay", config)
         if self.model:
             self.model.refuse(fit.network_misfit(self.model.setting, config.setting))
             if self.model.heads != config.algo.heads and not options.from_one_head:
@@ -47,13 +47,19 @@ class WarmStart:
         if self.replay:
             self.replay.refuse(fit.replay_misfit(self.replay.setting, config.setting))
             changes = fit.reward_changes(self.replay.setting, config.setting, config.env)
-            if self.replay.code != registry.source_digest(config.env):
+            if self.replay.code not in registry.source_digests(config.env):
                 changes = changes or "a change to the world's code"
             if changes and not options.other_rewards:
                 self.replay.refuse(
                     f"its rewards may not hold after {changes}. To learn from them anyway, set "
                     "warm_start.other_rewards=true"
                 )
+
+    @property
+    def source_bytes(self) -> int:
+        """Of what `read` loads into the host's memory."""
+        sources = {"learner": self.model, "replay": self.replay}
+        return sum(source.sizes[item] for item, source in sources.items() if source)
 
     def read(self, shapes: TrainState) -> TrainState:
         """The parts of a state of these shapes that the sources give."""
@@ -80,22 +86,32 @@ class WarmStart:
 
 
 class _Source:
-    def __init__(self, what: str, path: str) -> None:
+    def __init__(self, what: str, config: Config) -> None:
+        path = getattr(config.warm_start, what)
         self.label = f"warm_start.{what} ({path})"
         try:
-            found = checkpoints.under(Path(path).expanduser())
+            self.find = checkpoints.finder(Path(path).expanduser())
         except InputError as error:
             raise InputError(f"warm_start.{what}: {error}") from None
-        self.checkpoint, notes = checkpoints.first_intact(found, self._with_notes)
-        self.setting = fit.Setting(notes["stage_config"], spec_from_notes(notes["spec"]))
+        notes = checkpoints.first_intact(self.find, Checkpoint.notes, quiet=True)
+        spec = spec_from_notes(notes["spec"])
+        self.algorithm = saved_algorithm(notes["stage_config"], spec)
+        self.setting = fit.Setting(config.completed(notes["stage_config"]), spec)
+        self.sizes = {item: described_size(notes["arrays"][item]) for item in notes["arrays"]}
         self.history, self.shards = History.from_notes(notes["history"]), notes["shards"]
         self.code: str = notes["source"]
         self.heads: int = self.setting.tree["algo"].get("ensemble", 1)
         self.lanes = len(self.history.runs) * self.shards
 
-    @staticmethod
-    def _with_notes(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
-        return checkpoint, checkpoint.notes()
+    def load(self, item: str, one_lane: Any) -> Any:
+        """From the newest checkpoint of the stage that was checked. The run may still be going."""
+
+        def read(checkpoint: Checkpoint) -> Any:
+            if checkpoint.notes()["history"]["stage"] != self.history.stage:
+                raise InputError(f"{self.label} is now in another stage. Name one checkpoint.")
+            return checkpoint.load(item, blank(one_lane, self.lanes))
+
+        return checkpoints.first_intact(self.find, read)
 
     def refuse(self, reason: str) -> None:
         if reason:
@@ -109,8 +125,7 @@ class _Source:
         return np.array([run if paired and run in live else best for run in range(count)])
 
     def learner(self) -> Any:
-        one = jax.eval_shape(saved_algorithm(*self.setting).init, jax.random.key(0))
-        return self.checkpoint.load("learner", blank(one, self.lanes))
+        return self.load("learner", jax.eval_shape(self.algorithm.init, jax.random.key(0)))
 
     def replay(self, ours: Replay) -> Replay:
         """Without priorities, which belong to the networks that gave them."""
@@ -123,7 +138,7 @@ class _Source:
 
         one = jax.tree.map(resized, ours._replace(priorities=None))
         one = jax.eval_shape(Replay.prioritised, one) if settings["prioritised"] else one
-        return self.checkpoint.load("replay", blank(one, self.lanes))._replace(priorities=None)
+        return self.load("replay", one)._replace(priorities=None)
 
 
 def _lane(tree: Any, lane: int) -> Any:

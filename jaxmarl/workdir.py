@@ -1,9 +1,12 @@
 """The run folder: who may write in it, its config and its metrics."""
 
+import codecs
 import contextlib
+import itertools
 import json
 import os
 import secrets
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +17,8 @@ import filelock
 from .envs import InputError
 
 CONFIG, METRICS, CHECKPOINTS, LOCK = "config.yaml", "metrics.jsonl", "checkpoints", ".lock"
-PROFILE = "profile"
+PROFILE, SUPERSEDED = "profile", "superseded"
+MARKER = "_CHECKPOINT_METADATA"  # which Orbax puts into each checkpoint
 _PARTIAL = ".partial"
 _HARMLESS = {LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}
 
@@ -25,7 +29,37 @@ def new_folder(label: str) -> Path:
 
 
 def holds_run(path: Path) -> bool:
-    return (path / CONFIG).is_file() and (path / CHECKPOINTS).is_dir()
+    """Also true of a run that has lost its config or its checkpoints."""
+    has_more = (path / CHECKPOINTS).is_dir() or (path / METRICS).is_file()
+    return ((path / CONFIG).is_file() and has_more) or any(path.glob(f"{CHECKPOINTS}/*/{MARKER}"))
+
+
+@contextlib.contextmanager
+def pinned(path: Path) -> Iterator[Path]:
+    """A path that leads to this folder even if it is renamed, where the system offers one."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        handle = Path(f"/proc/self/fd/{descriptor}")
+        yield handle if handle.is_dir() else path.absolute()
+    finally:
+        os.close(descriptor)
+
+
+def require_renaming(path: Path) -> None:
+    """Refuses a folder in which no checkpoint could be completed, which ends with a rename."""
+    parent = path / CHECKPOINTS if (path / CHECKPOINTS).is_dir() else path
+    with tempfile.TemporaryDirectory(prefix=f"{LOCK}-", dir=parent) as scratch:
+        folder = Path(scratch, "before")
+        folder.mkdir()
+        (folder / "file").touch()
+        try:
+            folder.rename(folder.with_name("after"))
+        except OSError as error:
+            raise InputError(
+                f"Checkpoints cannot be saved in {parent.resolve()}, since folders cannot be "
+                f"renamed there ({error.strerror}). Choose a workdir on a disk, or mount the "
+                "bucket so that it can rename folders."
+            ) from None
 
 
 @contextlib.contextmanager
@@ -51,7 +85,7 @@ def claimed(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-        if made and {entry.name for entry in path.iterdir()} <= {LOCK}:  # The run never began.
+        if made and {entry.name for entry in path.glob("*")} <= {LOCK}:  # The run never began.
             with contextlib.suppress(OSError):
                 (path / LOCK).unlink(missing_ok=True)
                 for folder in made:
@@ -63,18 +97,37 @@ def _is_leftover(entry: Path) -> bool:
     return entry.name in _HARMLESS or entry.name.startswith(f"{LOCK}-") or empty_checkpoints
 
 
-def prepare(path: Path, config_yaml: str, step: int | None) -> None:
-    """Writes the config, and drops the metrics past `step`, which are about to be written again."""
+def prepare(path: Path, config_yaml: str) -> None:
+    """Makes a run folder of it, with this config."""
     (path / CHECKPOINTS).mkdir(exist_ok=True)
     write_whole(path / CONFIG, config_yaml)
-
     (path / METRICS).touch()
-    kept = 0
+
+
+def supersede_metrics(path: Path, step: int | None) -> Path | None:
+    """Moves the lines past `step`, or all, into a file of their own, and gives that file.
+
+    The run is about to write those steps again. What stays in the metrics ends with a newline.
+    """
+    kept, moved = 0, None
     for line, end in _lines(path / METRICS):
         if step is None or line["step"] > step:
             break
         kept = end
-    os.truncate(path / METRICS, kept)
+    with (path / METRICS).open("r+b") as file:
+        file.seek(kept)
+        if (rest := file.read()).strip():
+            (path / SUPERSEDED).mkdir(exist_ok=True)
+            names = (path / SUPERSEDED / f"metrics-{n}.jsonl" for n in itertools.count(1))
+            moved = next(name for name in names if not name.exists())
+            with moved.open("xb") as copy:
+                copy.write(rest)
+                _flush(copy)
+        file.truncate(kept)
+        file.seek(max(kept - 1, 0))
+        if file.read() not in (b"", b"\n"):
+            file.write(b"\n")
+    return moved and moved.resolve()
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -93,7 +146,7 @@ def append_metrics(path: Path, lines: list[dict[str, Any]]) -> None:
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
-    return [line for line, _ in _lines(path / METRICS)]
+    return [line for line, _ in _lines(path / METRICS)] if (path / METRICS).exists() else []
 
 
 def _lines(file: Path) -> Iterator[tuple[dict[str, Any], int]]:
@@ -102,13 +155,15 @@ def _lines(file: Path) -> Iterator[tuple[dict[str, Any], int]]:
     with file.open("rb") as texts:
         for number, text in enumerate(texts, 1):
             end += len(text)
-            if text.strip() and text.endswith(b"\n"):
+            if text.removeprefix(codecs.BOM_UTF8).strip():
                 try:
                     line = json.loads(text)
                     float(line["step"] + line["seconds"] + line.get("run", 0))
                 except (ValueError, TypeError, KeyError, RecursionError):
+                    if not text.endswith(b"\n"):
+                        return
                     problem = "is not a JSON object with step and seconds. Mend or remove it."
-                    raise InputError(f"Line {number} of {file} {problem}") from None
+                    raise InputError(f"Line {number} of {file.resolve()} {problem}") from None
                 yield line, end
 
 

@@ -18,9 +18,9 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
-    from jaxmarl import machine
+    from jaxmarl.compilation_cache import use_compilation_cache
 
-    machine.use_compilation_cache()
+    use_compilation_cache()
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import jaxmarl
 from jaxmarl import checkpoints, workdir
 from jaxmarl.envs import AgentGroup, Environment, Observation, Spec, StepOutput
 from jaxmarl.placement import Placement
-from jaxmarl.program import Program
+from jaxmarl.programs import program_for
 from jaxmarl.replay import UNLINKED
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +26,8 @@ TINY = {
     "eval_episodes": 8,
     "checkpoint_every": 400,
     "env": {"name": "simple_spread", "N": 2, "max_cycles": 10},
-    "algo": {"hidden": [8], "batch_size": 16, "warmup_steps": 40, "update_every": 10, "n_step": 2},
+    "algo": {"hidden": [8], "batch_size": 16, "warmup_steps": 40, "update_every": 10, "n_step": 2}
+    | {"share_parameters": False, "gamma": 0.95, "tau": 0.01},
     "replay": {"capacity": 500},
 }
 
@@ -65,12 +66,10 @@ def all_windows(replay, n_step, gamma, frames=1):
 
 def run_loop(config, iterations):
     """The state of run 0 after some iterations, as NumPy arrays."""
-    program = Program(config)
+    program = program_for(config, Placement.of(config))
     program.compile()
     with contextlib.closing(program):
         state, finite = jax.block_until_ready(program.chunk(program.init(), iterations))
-    if program.bridge and program.bridge.error:
-        raise program.bridge.error
     assert finite.all()
     return first_lane(jax.device_get(state))
 
@@ -84,7 +83,7 @@ def saved_state(folder):
     config = jaxmarl.load_config(newest.notes()["config"])
     notes = newest.notes()
     stage = config.by_stage[notes["history"]["stage"]]
-    shapes = Program(stage, Placement.of(config, notes["shards"])).shapes
+    shapes = program_for(stage, Placement.of(config, notes["shards"])).shapes
     return jax.device_get(newest.state(shapes))
 
 

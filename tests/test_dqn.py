@@ -165,4 +165,4 @@ def test_unequal_agents_never_take_a_padded_action(mixer):
 )
 def test_pairs_that_cannot_work_are_refused(env, algo, message):
     with pytest.raises(InputError, match=message):
-        tiny(env=env, algo={"name": "dqn"} | algo).check_fit()
+        tiny(env=env, algo={"name": "dqn"} | algo).fitted()

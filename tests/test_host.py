@@ -273,7 +273,7 @@ def test_a_host_run_is_evaluated_and_drawn(tmp_path, command):
 )
 def test_bad_worlds_are_named(world, message):
     with pytest.raises(InputError, match=message):
-        tiny(env=world).check_fit()
+        tiny(env=world).fitted()
 
 
 @pytest.mark.parametrize(
@@ -297,7 +297,7 @@ def test_a_missing_package_comes_with_its_install_command(
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setattr(sys, "meta_path", [Missing(), *sys.meta_path])
     with pytest.raises(InputError, match=f"{package}.*{re.escape(command_line)}"):
-        tiny(env=world).check_fit()
+        tiny(env=world).fitted()
 
 
 def test_arguments_are_read_as_typed_and_survive_the_saved_config(tmp_path):

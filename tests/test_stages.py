@@ -101,4 +101,4 @@ def test_total_steps_default_to_the_stages_sum_and_values_are_resolved():
 )
 def test_bad_stages_are_refused_before_any_training(stages, message):
     with pytest.raises(InputError, match=message):
-        tiny(stages=stages).check_fit()
+        tiny(stages=stages).fitted()

@@ -1,6 +1,7 @@
 """Gives Gymnasium's environments the shape of PettingZoo's parallel API."""
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from ..options import InputError
 
 AGENT = "agent_0"
+TO_PARALLEL = "pettingzoo.utils.turn_based_aec_to_parallel"
 # Where a library that resets within the last step leaves the episode's true last observation.
 LAST_OBSERVATION = ("final_obs", "final_observation", "terminal_observation")
 
@@ -20,7 +22,10 @@ def as_parallel(env: Any) -> Any:
     if isinstance(env, gymnasium.Env):
         return SingleAgent(env)
     if hasattr(env, "agent_iter"):
-        raise InputError("The environment is turn-based (AEC). Give its parallel_env instead.")
+        raise InputError(
+            "The environment is turn-based (AEC). Give its parallel_env or, if it has none, let a "
+            f"factory return {TO_PARALLEL}(env)."
+        )
     if not hasattr(env, "possible_agents"):
         raise InputError(
             "A simulator must be a Gymnasium environment, or a PettingZoo parallel environment "
@@ -30,8 +35,9 @@ def as_parallel(env: Any) -> Any:
 
 
 def last_observation(observation: Any, info: Any) -> Any:
-    """Of an agent that has just finished."""
-    return next((info[key] for key in LAST_OBSERVATION if key in (info or ())), observation)
+    """The true last observation of an agent that has just finished."""
+    kept = (info.get(key) for key in LAST_OBSERVATION) if isinstance(info, Mapping) else ()
+    return next((one for one in kept if one is not None), observation)
 
 
 class SingleAgent:
@@ -47,11 +53,15 @@ class SingleAgent:
         return self.env.action_space
 
     def reset(self, seed: int) -> Any:
-        observation, info = self.env.reset(seed=seed)
-        return {AGENT: observation}, {AGENT: info}
+        return _by_agent(self.env.reset(seed=seed))
 
     def step(self, actions: dict[str, Any]) -> Any:
-        return [{AGENT: part} for part in self.env.step(actions[AGENT])]
+        return _by_agent(self.env.step(actions[AGENT]))
+
+
+def _by_agent(result: Any) -> Any:
+    """What is not a tuple stays as it is, for the reader to refuse."""
+    return [{AGENT: part} for part in result] if isinstance(result, tuple | list) else result
 
 
 class Unbatched:

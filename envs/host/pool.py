@@ -81,7 +81,7 @@ class _Here:
 
     def send(self, method: str, calls: Calls) -> None:
         with _reported():
-            for number in calls.keys() - self.simulators.keys():
+            for number in sorted(calls.keys() - self.simulators.keys()):
                 self.simulators[number] = Simulator(self.world, self.render)
             self.results = {n: getattr(self.simulators[n], method)(*calls[n]) for n in calls}
 

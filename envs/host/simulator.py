@@ -1,13 +1,15 @@
 """One simulator, speaking in the padded arrays of the JAX worlds."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..base import Observation, StepOutput
-from ..dicts import Translator
 from ..options import InputError, SimulatorError
-from .adapters import FrameStack, as_parallel, last_observation
+from .adapters import FrameStack, as_parallel
+from .reader import Reader
 from .spaces import spec_of, stacked
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ class Summary(NamedTuple):
     """All that the trainer knows of a simulator's state."""
 
     present: Any  # [agents] bool: who has taken part in this episode
-    metrics: Any  # [reported], once the episode has ended
+    metrics: tuple[Any, ...]  # each of the world's `reported`, once the episode has ended
 
 
 class Step(NamedTuple):
@@ -26,69 +28,50 @@ class Step(NamedTuple):
     summary: Summary
     following: Observation  # what the next actions answer
     restarts: Any  # [] bool: `following` is not `out.obs`
+    acted: Any  # [agents] bool
 
 
 class Simulator:
     def __init__(self, world: "HostWorld", render: bool = False) -> None:
         self.world = world
-        self.env = as_parallel(world.open(**{"render_mode": "rgb_array"} if render else {}))
+        self.opened = world.open(**{"render_mode": "rgb_array"} if render else {})
+        self.env = as_parallel(self.opened)
         try:
-            single = spec_of(self.env)
+            single = spec_of(self.env, world.teams)
             self.spec = stacked(single, world.frame_stack)
         except InputError:
             self.close()
             raise
-        self._translator, self._stack = Translator(single), FrameStack(world.frame_stack)
-        self._rows = {agent: row for row, agent in enumerate(self.env.possible_agents)}
-        self._no_metrics = np.zeros(len(world.reported), np.float32)
+        self.reader = Reader(single, self.env.possible_agents)
+        self._stack = FrameStack(world.frame_stack)
+        self._no_metrics = (np.float32(0),) * len(world.reported)
 
     def reset(self, seed: int) -> Observation:
-        observations, infos = self.env.reset(seed=int(seed))
-        self._live, self._time = list(self.env.agents), 0
-        self.masks_in_info = any("action_mask" in infos.get(agent, ()) for agent in self._live)
-        obs = self._observe({agent: observations[agent] for agent in self._live}, infos)
+        self._time = 0
+        result = self.env.reset(seed=int(seed))
+        with self._reading():
+            obs = self.reader.reset(result, self.env.agents)
         self._present = np.array(obs.active)
         return obs._replace(agents=self._stack.begin(obs.agents))
 
     def step(self, actions: np.ndarray, seed: int | None = None) -> Step:
         """With a `seed`, an episode that ends is followed by a new one."""
-        own = self._translator.own_actions(actions, self._live)
-        observations, rewards, terminations, truncations, infos = self.env.step(own)
+        reader = self.reader
+        acted = reader.marked(reader.live)
+        result = self.env.step(reader.translator.own_actions(actions, reader.live))
         self._time += 1
-        reward, goes_on = np.zeros(len(self._rows), np.float32), np.zeros(len(self._rows), bool)
-        seen, ended = {}, set()
-        for agent in self._live:
-            row = self._rows[agent]
-            reward[row] = np.asarray(rewards.get(agent, 0)).item()
-            goes_on[row] = not terminations.get(agent)
-            if terminations.get(agent) or truncations.get(agent) or agent not in observations:
-                ended.add(agent)
-            if agent in observations:
-                info = infos.get(agent) if agent in ended else None
-                seen[agent] = last_observation(observations[agent], info)
-            else:
-                goes_on[row] = False
-        if not np.isfinite(reward).all():
-            self._refuse("reward", ~np.isfinite(reward))
-        listed = set(self.env.agents)
-        ended |= {agent for agent in self._live if agent not in listed}
-        # If all have ended and yet are listed, the library has already begun another episode.
-        if len(ended) < len(self._live) or not ended & listed:
-            seen |= {one: observations[one] for one in self.env.agents if one not in self._live}
-        self._live = [agent for agent in seen if agent not in ended]
-        if self._time >= self.world.max_cycles:
-            self._live = []
+        with self._reading():
+            obs, reward, goes_on, infos = reader.step(result, self.env.agents)
+        over = not reader.live or self._time >= self.world.max_cycles
+        live = reader.marked(() if over else reader.live)
 
-        obs, live = self._observe(seen, infos), np.zeros_like(goes_on)
-        live[[self._rows[agent] for agent in self._live]] = True
-        goes_on |= live
-        self._present = self._present | live
+        self._present = self._present | live | (reward != 0)
         obs = obs._replace(agents=self._stack.add(obs.agents), active=goes_on)
-        out = StepOutput._make((obs, reward, ~goes_on, np.bool_(goes_on.any() and not self._live)))
-        summary = Summary(self._present, self._no_metrics if self._live else self._metrics(infos))
-        if not self._live and seed is not None:
-            return Step(out, summary, self.reset(seed), np.True_)
-        return Step(out, summary, obs._replace(active=live), (live != goes_on).any())
+        out = StepOutput._make((obs, reward, ~goes_on, np.bool_(over and goes_on.any())))
+        summary = Summary(self._present, self._metrics(infos) if over else self._no_metrics)
+        if over and seed is not None:
+            return Step(out, summary, self.reset(seed), np.True_, acted)
+        return Step(out, summary, obs._replace(active=live), (live != goes_on).any(), acted)
 
     def render(self) -> np.ndarray:
         """[height, width, 3] uint8."""
@@ -100,20 +83,14 @@ class Simulator:
     def close(self) -> None:
         self.env.close()
 
-    def _observe(self, observations: dict[Any, Any], infos: Any) -> Any:
-        obs: Any = self._translator.observation(observations, infos)
-        if obs.agents.dtype.kind == "f" and not np.isfinite(obs.agents).all():
-            self._refuse(
-                "observation", ~np.isfinite(obs.agents.reshape(len(obs.agents), -1)).all(1)
-            )
-        return obs
+    def _metrics(self, infos: Mapping[Any, Any]) -> tuple[Any, ...]:
+        means = (np.mean([info[key] for info in infos.values()]) for key in self.world.reported)
+        return tuple(map(np.float32, means))
 
-    def _metrics(self, infos: dict[Any, Any]) -> np.ndarray:
-        means = [np.mean([info[key] for info in infos.values()]) for key in self.world.reported]
-        return np.array(means, np.float32)
-
-    def _refuse(self, what: str, agents: np.ndarray) -> None:
-        raise SimulatorError(
-            f"The simulator gave {self.spec.names[agents.argmax()]} a NaN or infinite {what}, "
-            f"at step {self._time} of an episode."
-        )
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            when = f"step {self._time}" if self._time else "the start"
+            raise SimulatorError(f"The simulator erred at {when} of an episode: {error}.") from None

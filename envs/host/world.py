@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import importlib.util
 import inspect
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,7 @@ import jax
 
 from ..arguments import Arguments, plain
 from ..base import Spec, World
-from ..options import OptionError, Range
+from ..options import InputError, OptionError, Range, convert
 from ..user_code import explained, imported, require
 
 
@@ -26,8 +27,23 @@ class HostWorld(World):
 
     max_cycles: Annotated[int, Range(1, 10**9)] = 100_000  # beside the simulator's own limit
     frame_stack: Annotated[int, Range(1, 64)] = 1
+    teams: Arguments = dataclasses.field(default_factory=Arguments)  # each side's agents
 
+    episode_options: ClassVar[frozenset[str]] = World.episode_options | {"teams"}
     reported: ClassVar[tuple[str, ...]] = ()  # keys of an episode's last info that are metrics
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        teams = {}
+        for team, members in self.teams.items():
+            if not re.fullmatch(r"[\w-]+", team):  # It becomes a part of the metrics' names.
+                raise OptionError(f"teams must be named with letters, digits, _ and -: {team!r}")
+            if members is not None:
+                names = convert(members, tuple[str | int, ...], f"teams.{team}")
+                if not names:
+                    raise OptionError(f"teams.{team} must list at least one agent")
+                teams[team] = tuple(map(str, names))
+        object.__setattr__(self, "teams", Arguments(teams))
 
     @abc.abstractmethod
     def open(self, **render: str) -> Any:
@@ -45,8 +61,23 @@ class HostWorld(World):
         with explained("The simulator"), contextlib.closing(Simulator(self)) as simulator:
             simulator.reset(0)
             spec = simulator.spec
-        simple = not spec.continuous and all(len(group.heads) == 1 for group in spec.groups)
-        return dataclasses.replace(spec, masked=spec.masked or (simple and simulator.masks_in_info))
+        masked = spec.masked or (simulator.reader.saw_mask and not spec.continuous)
+        return dataclasses.replace(spec, masked=masked)
+
+    def check_trainable(self) -> None:
+        """Refuses running statistics in a wrapper, and rivals that pass for one team."""
+        from . import trials
+        from .rivals import watch_for_rivals
+        from .simulator import Simulator
+
+        watch = watch_for_rivals(self.spec, bool(self.teams), simulators=1)
+        with explained("The simulator"):
+            with contextlib.closing(Simulator(self)) as simulator:
+                trials.refuse_known_statistics(simulator.opened)
+                if watch is not None:
+                    trials.look_for_rivals(simulator, watch)
+            if getattr(self, "factory", None) and trials.is_wrapped(simulator.opened):
+                trials.refuse_other_statistics(functools.partial(Simulator, self))
 
     def outcome(self, state: Any) -> dict[str, jax.Array]:
         return {name: state.metrics[place] for place, name in enumerate(self.reported)}
@@ -63,7 +94,8 @@ class HostWorld(World):
             return options.get("id"), factory_path(path) if "." in path else path
 
         if simulator(saved | changes) != simulator(saved):
-            saved = {key: x for key, x in saved.items() if key not in ("id", "factory", "kwargs")}
+            dropped = ("id", "factory", "kwargs", "teams")
+            saved = {key: value for key, value in saved.items() if key not in dropped}
         return _merged(saved, changes)
 
 
@@ -103,9 +135,30 @@ class PettingZoo(HostWorld):
         package = "mpe2" if family == "mpe2" else f'"pettingzoo[{family}]"'
         known = family in ("mpe2", "atari", "butterfly", "classic", "sisl")
         with explained(f"Making {name}"), _installing(package if known else None):
-            if "/" in name:
-                return pettingzoo.make("parallel", name, **plain(self.kwargs) | render)
-            return imported(f"{name}:parallel_env")(**plain(self.kwargs) | render)
+            if "/" not in name:
+                module = importlib.import_module(name)
+                if hasattr(module, "env") and not hasattr(module, "parallel_env"):
+                    raise _turn_based(name, f"{name}.env()")
+                return imported(f"{name}:parallel_env")(**plain(self.kwargs) | render)
+            if _is_registered("aec", name) and not _is_registered("parallel", name):
+                raise _turn_based(name, f"pettingzoo.make('aec', {name!r})")
+            return pettingzoo.make("parallel", name, **plain(self.kwargs) | render)
+
+
+def _is_registered(api: str, name: str) -> bool:
+    try:
+        require("pettingzoo", "host").spec(api, name)
+    except Exception:  # It has a kind of its own for each part of a name.
+        return False
+    return True
+
+
+def _turn_based(name: str, call: str) -> InputError:
+    from .adapters import TO_PARALLEL
+
+    return InputError(
+        f"{name} is turn-based. Set env.name=factory, and let that return {TO_PARALLEL}({call})."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -60,6 +60,11 @@ class PartiallyObservable(Options):
     radius: Positive | None = None
     knn_mode: Literal["compact", "masked"] = "compact"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        limits = self.num_agent_neighbors, self.num_landmark_neighbors, self.radius
+        self.refuse_unless(any(limits), "knn_mode", "without a radius or a number of neighbors")
+
     def seen_agents(self, view: View, visible: jax.Array | None = None) -> Slots:
         return self.nearest(view, view.others._replace(filled=visible), self.num_agent_neighbors)
 

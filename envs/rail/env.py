@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import chex
@@ -14,7 +14,7 @@ from ..base import AgentGroup, Baseline, DecisionWorld, Observation, Spec, StepO
 from ..options import InputError
 from . import dispatch, dynamics, observation, rewards, route_observation
 from .generator import generate
-from .pool import build_pool
+from .pool import on_device, stack_tables
 from .reader import find_files, read_scenario
 from .routes import Routes, build_routes
 from .scenario import Scenario
@@ -36,8 +36,7 @@ class Rail(RailOptions, DecisionWorld):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.scenarios:
-            _ = self.pool  # A bad file should be reported now.
-        find_files(self.eval_scenarios or ())
+            _ = self._tables  # A bad file should be reported now.
 
     def maps(self) -> Iterator[Scenario]:
         """The pool's scenarios in order, read or generated anew, with the options applied."""
@@ -56,9 +55,16 @@ class Rail(RailOptions, DecisionWorld):
         self.check_breakdowns(list(seen))
 
     @functools.cached_property
+    def _tables(self) -> Pool:
+        """The pool on the host, so that reading a config does not start JAX."""
+        if "pool" in vars(self):
+            return self.pool
+        return stack_tables(self.maps(), len(self.files()) or self.map_count, *self.speed_changes)
+
+    @functools.cached_property
     def pool(self) -> Pool:
-        count = len(find_files(self.scenarios)) if self.scenarios else self.map_count
-        return build_pool(self.maps(), count, *self.speed_changes)
+        vars(self)["_tables"] = on_device(self._tables)  # which frees the host's copy
+        return self._tables
 
     @functools.cached_property
     def routes(self) -> Routes | None:
@@ -69,9 +75,8 @@ class Rail(RailOptions, DecisionWorld):
         return self._unflatten(tuple(self.to_mapping().items()), (pool, routes))
 
     def held_out(self, number: int) -> "Rail":
-        if self.eval_scenarios:
-            files = {"scenarios": self.eval_scenarios}
-            return self.from_mapping(self.merged(self.to_mapping(), files))
+        if self.eval_scenarios and self.eval_scenarios != self.scenarios:
+            return self.from_mapping(self.to_play(self.to_mapping(), {}))
         if self.scenarios:
             return self
         seed = ((self.map_seed or 0) + number * 2**61) % 2**63
@@ -81,17 +86,15 @@ class Rail(RailOptions, DecisionWorld):
     def check_trainable(self) -> None:
         if self.observation == "raw_tree":
             raise InputError("env.observation cannot be raw_tree in training: it holds infinities")
+        find_files(self.eval_scenarios or ())
 
-    def fingerprint(self) -> str:
-        files = find_files(self.scenarios or ())
-        return hashlib.sha256(
-            b"".join(hashlib.sha256(f.read_bytes()).digest() for f in files)
-        ).hexdigest()
+    def files(self) -> list[Path]:
+        return find_files(self.scenarios or ())
 
     @property
     def spec(self) -> Spec:
         if self.scenarios:
-            count = self.pool.timetable.start.shape[1]
+            count = self._tables.timetable.start.shape[1]
         else:
             count = max(recipe.num_trains for recipe in self.recipes())
         slots, features = observation.num_slots(self.tree_depth), observation.NUM_FEATURES

@@ -21,7 +21,19 @@ _LANES = 8  # Branches are read in whole vectors.
 def build_pool(
     scenarios: Iterable[Scenario], count: int, acceleration: Fraction, braking: Fraction
 ) -> Pool:
-    """The pool of `count` scenarios. One that would be too large is refused as soon as it shows."""
+    """The pool of `count` scenarios, on the device."""
+    return on_device(stack_tables(scenarios, count, acceleration, braking))
+
+
+def on_device(pool: Pool) -> Pool:
+    with jax.ensure_compile_time_eval():  # The first use may come while a function is traced.
+        return jax.device_put(pool)
+
+
+def stack_tables(
+    scenarios: Iterable[Scenario], count: int, acceleration: Fraction, braking: Fraction
+) -> Pool:
+    """The pool as NumPy arrays. One that would be too large is refused as soon as it shows."""
     maps: list[list[np.ndarray]] = []
     shapes: list[tuple[int, ...]] = []
     for scenario in scenarios:
@@ -42,9 +54,8 @@ def build_pool(
         maps.append(tables)
 
     columns = list(zip(*maps, strict=True))
-    maps.clear()  # Each table's host copies are then freed as soon as it is on the device.
-    with jax.ensure_compile_time_eval():  # The first use may come while a function is traced.
-        stacked = [jax.device_put(_stack(columns.pop(0), shape)) for shape in shapes]
+    maps.clear()  # Each table's host copies are then freed as soon as it is stacked.
+    stacked = [_stack(columns.pop(0), shape) for shape in shapes]
     track, timetable, stops, rules, branches, fractions = jax.tree.unflatten(structure, stacked)
     last_start, longest = (int(np.asarray(branches.table)[..., column].max()) for column in (0, 1))
     longest = -(-max(1, longest) // _LANES) * _LANES

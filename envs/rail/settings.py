@@ -5,7 +5,7 @@ import os
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-from ..options import NonNegative, OptionError, Options, Range, Share
+from ..options import NoEffect, NonNegative, OptionError, Options, Range, Share, is_none
 from .limits import (
     MAX_BREAKDOWN,
     MAX_CITIES,
@@ -148,7 +148,7 @@ class RailOptions(Options):
             if value == ():
                 raise OptionError(f"{name} is an empty list. Leave it out, or set it to None.")
         if self.observation_radius is not None and self.observation != "tree":
-            raise OptionError(f"observation_radius does not apply to {self.observation}")
+            raise NoEffect("observation_radius", f"on the {self.observation} observation", None)
         self.refuse_unless(self.observation != "routes", "tree_depth", "on the routes observation")
         for name, paths in self._given("scenarios", "eval_scenarios").items():
             object.__setattr__(self, name, tuple(map(_absolute, paths)))
@@ -168,11 +168,21 @@ class RailOptions(Options):
     def merged(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         """Naming other maps replaces the saved way of getting them."""
         dropped: set[str] = set()
-        if "scenarios" in changes:
-            dropped = {*_GENERATOR, "eval_scenarios"}
+        if not is_none(changes.get("scenarios")):
+            dropped = set(_GENERATOR)
         elif "preset" in changes:
-            dropped = {"scenarios", "eval_scenarios", *_PER_KIND}
+            dropped = {"scenarios", *_PER_KIND}
         return {name: value for name, value in saved.items() if name not in dropped} | changes
+
+    @classmethod
+    def to_play(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """The maps that the user names, or else the evaluation's files, if the run has any."""
+        options = cls.merged(saved, changes)
+        if changes.keys() & (MAP_OPTIONS - {"eval_scenarios"}):
+            return options | {"eval_scenarios": changes.get("eval_scenarios")}
+        if is_none(options.get("eval_scenarios")):
+            return options
+        return cls.merged(options, {"scenarios": options["eval_scenarios"]})
 
     @property
     def map_count(self) -> int:
@@ -205,7 +215,7 @@ class RailOptions(Options):
                 values = {"nr_start_goal": pairs, "num_trains": pairs} | values
             recipes.append(dataclasses.replace(preset, **values))
         if unused:
-            raise OptionError(f"{min(unused)} does not apply to the preset {lists['preset'][0]}")
+            raise NoEffect(min(unused), f"on the preset {lists['preset'][0]}", None)
         return recipes
 
     def breakdowns(self, own: Breakdowns) -> Breakdowns:
@@ -219,7 +229,7 @@ class RailOptions(Options):
         changed = [each for each in map(self.breakdowns, of_maps) if each.rate]
         for name in self._given("malfunction_min_duration", "malfunction_max_duration"):
             if not changed:
-                raise OptionError(f"{name} needs a malfunction_rate above 0")
+                raise NoEffect(name, "without a malfunction_rate above 0", None)
             for _, shortest, longest in changed:
                 if shortest > longest:
                     raise OptionError(f"{name} leaves no duration from {shortest} to {longest}")

@@ -63,15 +63,6 @@ class VelocityTask(Options):
             self.refuse_unless(self.stage > 0, option, "in stage 0")
         self.refuse_unless(self.discrete_data, "discrete_bin", "without discrete_data")
 
-    @classmethod
-    def merged(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        """Without changes of target, the options that describe them go."""
-        idle = ("discrete_data", "discrete_bin", "change_every") * (
-            str(changes.get("stage")) == "0"
-        )
-        kept = {name: value for name, value in saved.items() if name not in idle}
-        return super().merged(kept, changes)  # type: ignore[misc]
-
     @property
     def objective(self) -> str:
         """The score would prefer a runner who keeps to the target."""

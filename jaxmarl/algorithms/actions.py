@@ -12,6 +12,20 @@ def split_heads(logits: jax.Array, heads: tuple[int, ...]) -> list[jax.Array]:
     return jnp.split(logits, np.cumsum(heads)[:-1], axis=-1)
 
 
+def mask_heads(logits: jax.Array, mask: jax.Array, heads: tuple[int, ...]) -> jax.Array:
+    """Forbids entries so that the heads' largest ones together make an action that `mask` allows.
+
+    `mask` is [..., actions]. Each head chooses among what the heads before it have left.
+    """
+    masked = []
+    for head in split_heads(logits, heads)[:-1]:
+        table = mask.reshape(*mask.shape[:-1], -1, head.shape[-1])  # [..., later heads, this head]
+        masked.append(jnp.where(table.any(-2), head, FORBIDDEN))
+        chosen = jnp.arange(head.shape[-1]) == masked[-1].argmax(-1, keepdims=True)
+        mask = (table & chosen[..., None, :]).any(-1)
+    return jnp.concatenate([*masked, jnp.where(mask, logits[..., -heads[-1] :], FORBIDDEN)], -1)
+
+
 def softmax_heads(logits: jax.Array, heads: tuple[int, ...], hard: bool) -> jax.Array:
     """A softmax for each head. If `hard`, its one-hot, with the gradient of the softmax."""
     vectors = []

@@ -18,7 +18,7 @@ Metrics = dict[str, jax.Array]
 class Clock(NamedTuple):
     """The same for all runs in a batch, so a `cond` on it takes one branch."""
 
-    step: jax.Array  # float32: for schedules only
+    step: Any  # float32: for schedules only
     updates: jax.Array  # uint32: how many came before
 
 
@@ -66,7 +66,7 @@ class Trained(NamedTuple):
         if options.max_grad_norm is not None:
             grads = jax.tree.map(lambda grad: clip_each(grad, options.max_grad_norm), grads)
         directions, moments = optax.scale_by_adam().update(grads, self.moments)
-        rate = lr * decayed(1, options.lr_final_share, options.lr_decay_steps, clock)
+        rate = learning_rate(lr, options, clock)
         params = jax.tree.map(lambda old, way: old - rate * way, self.params, directions)
         return self._replace(params=params, moments=moments)
 
@@ -83,7 +83,12 @@ def clip_each(grad: jax.Array, limit: Any) -> jax.Array:
 
 def decayed(start: Any, end: Any, steps: Any, clock: Clock) -> Any:
     """Linear from `start` to `end` over `steps`, then flat. Constant if `steps` is None."""
-    return start if steps is None else end + (start - end) * jnp.maximum(1 - clock.step / steps, 0)
+    return start if steps is None else end + (start - end) * (1 - clock.step / steps).clip(min=0)
+
+
+def learning_rate(first: float, options: LearnerOptions, clock: Clock) -> Any:
+    """What is left by now of a rate that began as `first`."""
+    return first * decayed(1, options.lr_final_share, options.lr_decay_steps, clock)
 
 
 def weighted_mean(values: jax.Array, weight: jax.Array) -> jax.Array:

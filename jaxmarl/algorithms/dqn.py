@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +15,7 @@ import optax
 from ..envs import Observation, Spec
 from ..replay import Batch
 from .base import Clock, Params, Trained, Update, by_group, decayed, joined, weighted_mean, when
-from .mixers import MIXERS
+from .mixers import QMIX, VDN
 from .networks import MLP, group_networks, initial_params
 from .options import DQNOptions
 from .peers import ALONE, Peers
@@ -61,6 +62,12 @@ class DQN:
         outputs = [group.num_actions + self.options.dueling for group in self.spec.groups]
         return group_networks(self.options, self.spec, outputs)
 
+    @property
+    def mixer(self) -> nn.Module:
+        if self.options.mixer == "vdn":
+            return VDN()
+        return QMIX(normalised=self.options.mixer_weights == "normalised")
+
     def init(self, key: jax.Array) -> Trained:
         def build(key: jax.Array) -> Params:
             obs = [jnp.zeros((group.count, 1, group.obs_size)) for group in self.spec.groups]
@@ -69,7 +76,7 @@ class DQN:
                 return {"agents": agents}
             count, size = self.spec.num_agents, max(own.shape[-1] for own in obs)
             inputs = jnp.zeros((count, 1)), jnp.zeros((1, count * size))
-            return {"agents": agents, "mixer": MIXERS[self.options.mixer].init(key, *inputs)}
+            return {"agents": agents, "mixer": self.mixer.init(key, *inputs)}
 
         return Trained.create(initial_params(key, build))
 
@@ -138,13 +145,11 @@ class DQN:
             return values.T
         scale = np.float32(min(group.obs_scale for group in self.spec.groups))
         state = obs.agents.reshape(len(values), -1) * scale  # all observations together
-        team = MIXERS[self.options.mixer].apply(params["mixer"], (values * obs.active).T, state)
+        team = self.mixer.apply(params["mixer"], (values * obs.active).T, state)
         return jnp.asarray(team)[None]
 
     def _mask(self, obs: Observation) -> jax.Array:
-        if self.spec.masked:
-            return obs.action_mask
-        return jnp.broadcast_to(self.spec.action_mask, obs.action_mask.shape)
+        return obs.action_mask & self.spec.action_mask  # Padding is never an action.
 
     def _epsilon(self, clock: Clock) -> Any:
         options = self.options

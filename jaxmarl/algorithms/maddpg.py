@@ -165,13 +165,9 @@ class MADDPG:
         return [jnp.asarray(actor.apply(weights, own)) for actor, weights, own in inputs]
 
     def _masked(self, logits: Groups, obs: Observation) -> Groups:
-        if not self.spec.masked:
-            return logits
         masks = by_group(self.spec, obs.action_mask, "num_actions")
-        return [
-            jnp.where(mask, own, actions.FORBIDDEN) if len(group.heads) == 1 else own
-            for own, mask, group in zip(logits, masks, self.spec.groups, strict=True)
-        ]
+        heads = [group.heads for group in self.spec.groups]
+        return list(map(actions.mask_heads, logits, masks, heads))
 
     @property
     def _noise(self) -> Any:
@@ -185,17 +181,19 @@ class MADDPG:
 
     def _sample(self, logits: Groups, obs: Observation, draws: jax.Array, noise: Any) -> Groups:
         """Action vectors, zero for agents that are not active."""
-        spec, vectors = self.spec, []
-        logits = logits if spec.continuous else self._masked(logits, obs)
-        for own, group, place in zip(logits, spec.groups, spec.slices, strict=True):
-            draw = draws[place, :, : group.vector_size]
-            if not spec.continuous:
-                own = actions.softmax_heads(
-                    own + noise * draw, group.heads, self.options.hard_actions
-                )
-            elif noise is None:
-                own = actions.squash(own)
-            else:
-                own = actions.jitter(actions.squash(own), draw, noise)
-            vectors.append(own * obs.active[:, place].T[..., None])
-        return vectors
+        spec = self.spec
+        places = list(zip(spec.groups, spec.slices, strict=True))
+        own_draws = [draws[place, :, : group.vector_size] for group, place in places]
+        if not spec.continuous:
+            noisy = [own + noise * draw for own, draw in zip(logits, own_draws, strict=True)]
+            vectors = [
+                actions.softmax_heads(own, group.heads, self.options.hard_actions)
+                for own, group in zip(self._masked(noisy, obs), spec.groups, strict=True)
+            ]
+        else:
+            vectors = [actions.squash(own) for own in logits]
+            if noise is not None:
+                pairs = zip(vectors, own_draws, strict=True)
+                vectors = [actions.jitter(own, draw, noise) for own, draw in pairs]
+        active = by_group(spec, obs.active)
+        return [own * acts[..., None] for own, acts in zip(vectors, active, strict=True)]

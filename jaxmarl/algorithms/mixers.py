@@ -19,18 +19,26 @@ class VDN(nn.Module):
 
 
 class QMIX(nn.Module):
-    """A network whose non-negative weights depend on the state (Rashid et al. 2018)."""
+    """A network whose non-negative weights depend on the state (Rashid et al. 2018).
+
+    The paper takes the weights' absolute values. The mixer's gain then grows with the size of the
+    state, and where that is unbounded the targets grow with it until the values diverge. Normalised
+    weights share out a fixed gain, that of VDN, among the agents and the hidden units.
+    """
+
+    normalised: bool
 
     @nn.compact
     def __call__(self, values: jax.Array, state: jax.Array) -> jax.Array:
         agents, batch = values.shape
         first = MLP(1, HYPERNETWORK, agents * MIXING_WIDTH, name="first")(state)
+        first = first.reshape(batch, agents, MIXING_WIDTH)
         first_bias = Dense(1, MIXING_WIDTH, name="first_bias")(state)[0]
         second = MLP(1, HYPERNETWORK, MIXING_WIDTH, name="second")(state)[0]
         second_bias = MLP(1, (MIXING_WIDTH,), 1, name="second_bias")(state)[0, :, 0]
-        weights = jnp.abs(first).reshape(batch, agents, MIXING_WIDTH)
-        hidden = nn.elu((values.T[..., None] * weights).sum(1) + first_bias)
-        return (hidden * jnp.abs(second)).sum(-1) + second_bias
-
-
-MIXERS: dict[str, nn.Module] = {"vdn": VDN(), "qmix": QMIX()}
+        if self.normalised:
+            first, second = agents * nn.softmax(first, axis=1), nn.softmax(second)
+        else:
+            first, second = jnp.abs(first), jnp.abs(second)
+        hidden = nn.elu((values.T[..., None] * first).sum(1) + first_bias)
+        return (hidden * second).sum(-1) + second_bias

@@ -85,6 +85,7 @@ class LearnerOptions(Options):
     structural: ClassVar[tuple[str, ...]] = (
         *("name", "hidden", "convolutions", "layer_norm", "share_parameters"),
         *("good_policy", "adv_policy", "team_critic", "twin_critics", "dueling", "mixer"),
+        "mixer_weights",
     )
 
     def __post_init__(self) -> None:
@@ -155,6 +156,7 @@ class DQNOptions(LearnerOptions):
     dueling: bool = False
     loss: Literal["squared", "huber"] = "squared"
     mixer: Literal["vdn", "qmix"] | None = None
+    mixer_weights: Literal["normalised", "absolute"] = "normalised"
     target_every: Annotated[int, Range(1, 10_000_000)] | None = None
     epsilon_start: Share = 1.0
     epsilon_end: Share = 0.05
@@ -166,6 +168,7 @@ class DQNOptions(LearnerOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_unless(self.target_every is None, "tau", "when target_every copies the target")
+        self.refuse_unless(self.mixer == "qmix", "mixer_weights", "unless the mixer is qmix")
 
     def check(self, spec: Spec) -> None:
         super().check(spec)

@@ -10,10 +10,8 @@ from ..envs import InputError
 def resolve(source: Any, overrides: dict[str, str]) -> Config:
     if source is None:
         raise InputError(f"Give --config: a .py or .yaml file, or one of {', '.join(bundled())}.")
-    config = load_config(source, overrides)
-    config.check_fit()
-    return config
+    return load_config(source, overrides)
 
 
 def run_command(overrides: dict[str, str], config: str | None = None) -> None:
-    print(resolve(config, overrides).to_yaml(), end="")
+    print(resolve(config, overrides).fitted().to_yaml(), end="")

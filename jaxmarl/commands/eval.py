@@ -7,12 +7,12 @@ import numpy as np
 
 from ..config import Seed
 from ..envs.options import Range, convert
-from ..errors import RunError
-from ..evaluation import Scores, score
+from ..errors import RunError, figure
+from ..evaluation import Scores, describe_episodes, means, score
 from ..players import baseline_player
 from .cross_play import print_matrix
 from .output import format_table
-from .playing import default_episodes, set_up
+from .playing import Match, episodes_to_play, origin_as_json, set_up
 
 
 def run_command(
@@ -24,41 +24,48 @@ def run_command(
         print_matrix(folders, asked, number, json, **flags)
         return
     match = set_up(folders[0] if folders else None, **flags)
-    count = asked or default_episodes(match.env)
+    count = episodes_to_play(match.env, asked)
     players = {match.label: match.player}
-    if match.about:
+    if match.origins:
         players |= {name: baseline_player(one) for name, one in match.env.baselines().items()}
     scores = {name: score(match.env, player, count, number) for name, player in players.items()}
     if not np.isfinite(scores[match.label]["return"]).all():
         raise RunError("An episode's return is NaN or infinite. envs.check(env) can tell why.")
 
     if json:
-        means = {name: _means(figures) for name, figures in scores.items()}
-        error = {"return_stderr": standard_error(scores[match.label]["return"]), "episodes": count}
-        print(
-            json_format.dumps(means.pop(match.label) | error | match.about | {"baselines": means})
-        )
-    else:
-        origin = "Run {run} at step {step:,}. ".format(**match.about) if match.about else ""
-        for name, guest in match.about.get("teams", {}).items():
-            print("{}: run {run} of {folder}, at step {step:,}.".format(name, **guest))
-            origin = origin if folders else ""
-        print(f"{origin}Means of {count:,} episodes, +- standard error. Return is per agent.")
-        print(_table(scores))
+        print(json_format.dumps(_report(match, scores, count)))
+        return
+    match.print_origins()
+    print(f"Means of {describe_episodes(match.env, count)}.")
+    print("Each has its standard error. Return is per agent.")
+    print(_table(scores))
 
 
-def standard_error(values: np.ndarray) -> float | None:
-    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
+def standard_error(values: np.ma.MaskedArray) -> float | None:
+    counted = values.compressed()
+    return float(counted.std(ddof=1) / np.sqrt(len(counted))) if len(counted) > 1 else None
 
 
-def _means(figures: Scores) -> dict[str, float]:
-    return {name: float(values.mean()) for name, values in figures.items()}
+def _report(match: Match, scores: dict[str, Scores], episodes: int) -> dict[str, Any]:
+    own = scores[match.label]
+    report: dict[str, Any] = means(own)
+    report |= {"return_stderr": standard_error(own["return"]), "episodes": episodes}
+    origins = {name: origin_as_json(origin) for name, origin in match.origins.items()}
+    report |= next(iter(origins.values()), {})
+    if teams := {name: origin for name, origin in origins.items() if name}:
+        report |= {"teams": teams}
+    if files := match.env.files():
+        report |= {"files": [str(file) for file in files]}
+    baselines = {name: means(one) for name, one in scores.items() if name != match.label}
+    return report | {"baselines": baselines}
 
 
 def _table(scores: dict[str, Scores]) -> str:
-    def cell(values: np.ndarray) -> str:
-        error = standard_error(values)
-        return f"{values.mean():.3f}" + ("" if error is None else f" +- {error:.3f}")
+    def cell(values: np.ma.MaskedArray) -> str:
+        if not values.count():
+            return "absent"
+        mean, error = figure(values.compressed().mean(), 3), standard_error(values)
+        return mean if error is None else f"{mean} +- {figure(error, 3)}"
 
     names = sorted(next(iter(scores.values())), key=lambda name: not name.startswith("return"))
     rows = [

@@ -9,7 +9,7 @@ from .output import output_path, replacing
 def run_command(
     folder: str | None = None,
     out: str = "policy.onnx",
-    checkpoint: str = "best",
+    checkpoint: str | None = None,
     run: str | None = None,
 ) -> None:
     if folder is None:
@@ -19,6 +19,8 @@ def run_command(
     from ..onnx_export import to_onnx
     from ..policy import load_policy
 
-    model = to_onnx(load_policy(folder, checkpoint, convert(run, int | None, "--run")))
+    policy = load_policy(folder, checkpoint, convert(run, int | None, "--run"))
+    print(f"Policy: {policy.origin}.")
+    model = to_onnx(policy)
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())

@@ -6,24 +6,30 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import machine
+from ..compilation_cache import use_compilation_cache
 from ..config import Config, make_env
 from ..config_files import load_tree, nested
 from ..envs import Environment, InputError, Spec, World
+from ..envs.base import kind_of
 from ..envs.checks import check_shapes
 from ..envs.options import convert, suggest
+from ..evaluation import episodes_for
 from ..players import Player, baseline_player, mixed_player, trained_player
-from ..trees import reconciled, section
+from ..trees import flatten, reconciled, section
 
 if TYPE_CHECKING:
-    from ..policy import Policy
+    from ..policy import Origin, Policy
 
 
 class Match(NamedTuple):
     env: World
     player: Player
     label: str
-    about: dict[str, Any]  # where the policy came from
+    origins: "dict[str, Origin]"  # of the run's policy, under "", and of each --team
+
+    def print_origins(self) -> None:
+        for name, origin in self.origins.items():
+            print(f"{name or 'Policy'}: {origin}.")
 
 
 def set_up(
@@ -38,7 +44,7 @@ def set_up(
     changes = env_changes(overrides)
     if policy is not None and (checkpoint or run or team):
         raise InputError("--checkpoint, --run and --team have no effect on a baseline --policy")
-    machine.use_compilation_cache()
+    use_compilation_cache()
     if folder is None and not team:
         if policy is None or not (config or overrides):
             raise InputError(
@@ -49,7 +55,7 @@ def set_up(
         if tree.get("stages"):  # The last one is the task.
             last = Config.from_tree(tree).by_stage[-1].to_tree()["env"]
             values = reconciled("env", last, changes)
-        env = make_env(values)
+        env = make_env(values, firm=overrides or flatten(tree))
         if isinstance(env, Environment):
             check_shapes(env)
         return _baseline_match(_as_asked(env.unshaped(), env, changes), policy)
@@ -64,21 +70,24 @@ def set_up(
     if policy is not None:
         return _baseline_match(env, policy)
     player, taken = trained_player(env, trained.act), np.zeros(env.spec.num_agents, int)
-    about: dict[str, Any] = {"step": trained.origin.step, "run": trained.origin.run}
+    origins = {} if folder is None else {"": trained.origin}
     for name, guest in guests:
         guest.require_fit(env)
         taken += (members := side(env.spec, name))
         player = mixed_player(player, trained_player(env, guest.act), members)
-        origin = {"folder": str(guest.origin.folder), "step": guest.origin.step}
-        about.setdefault("teams", {})[name] = origin | {"run": guest.origin.run}
+        origins[name] = guest.origin
     if taken.max() > 1 or (folder is None and not taken.all()):
         odd = env.spec.names[(taken > 1).argmax() if taken.max() > 1 else taken.argmin()]
         raise InputError(f"Exactly one run must play {odd}. Check each --team.")
-    return Match(env, player, "policy", about)
+    return Match(env, player, "policy", origins)
 
 
-def default_episodes(env: World) -> int:
-    return 1000 if isinstance(env, Environment) else 20
+def episodes_to_play(env: World, asked: int | None) -> int:
+    return episodes_for(env, asked or (1000 if isinstance(env, Environment) else 20))
+
+
+def origin_as_json(origin: "Origin") -> dict[str, Any]:
+    return {"folder": str(origin.folder), "run": origin.run, "step": origin.step}
 
 
 def env_changes(overrides: dict[str, str]) -> dict[str, Any]:
@@ -96,11 +105,11 @@ def load(folder: str, checkpoint: str | None, run: str | None = None) -> "Policy
         if run is not None:
             raise InputError(f"{folder} names its run already, so drop --run")
         folder, run = numbered.groups()
-    return load_policy(folder, checkpoint or "best", convert(run, int | None, "--run"))
+    return load_policy(folder, checkpoint, convert(run, int | None, "--run"))
 
 
 def world_of(policy: "Policy", changes: dict[str, Any]) -> World:
-    env = policy.make_env(**changes)
+    env = policy.world(changes, to_play=True)
     return _as_asked(env.held_out(2), env, changes)  # not the starts that picked the best policy
 
 
@@ -118,7 +127,7 @@ def sides(spec: Spec) -> dict[str, list[int]]:
     named = dict(spec.teams) if len(spec.teams) > 1 else {}
     if len(spec.groups) > 1:
         for group, place in zip(spec.groups, spec.slices, strict=True):
-            kind = re.sub(r"_?\d+$", "", group.names[0])
+            kind = kind_of(group.names[0])
             named.setdefault(kind, list(range(place.start, place.stop)))
     return named | {name: [number] for number, name in enumerate(spec.names)}
 

@@ -9,6 +9,7 @@ from ..curves import Curve, interquartile_mean, interval, read_curves
 from ..envs import InputError
 from ..envs.options import convert
 from ..envs.user_code import require
+from ..errors import figure
 from .output import format_table, output_path, replacing
 
 NAMES = {"eval/return": "Evaluation return per agent", "eval/arrived": "Share of trains arrived"}
@@ -57,8 +58,8 @@ def _figure(curves: list[Curve], x: str, metric: str) -> Any:
     from matplotlib.ticker import EngFormatter
 
     beside = len(curves) > 6
-    figure = Figure((6 + 3 * beside, max(3.6, 0.22 * len(curves))), layout="constrained")
-    axes, lines = figure.add_subplot(), []
+    canvas = Figure((6 + 3 * beside, max(3.6, 0.22 * len(curves))), layout="constrained")
+    axes, lines = canvas.add_subplot(), []
     for number, curve in enumerate(curves):
         (grid, values), color = curve.aligned(x), f"C{number % 10}"
         style = ("-", "--", ":", "-.")[number // 10] + "o" * (len(grid) == 1)
@@ -70,7 +71,7 @@ def _figure(curves: list[Curve], x: str, metric: str) -> Any:
     legend = axes.legend(lines, ["curve"] * len(lines), **place)
     for text, curve in zip(legend.get_texts(), curves, strict=True):  # A label may start with _.
         text.set_text(curve.label + f" ({curve.count} seeds)" * (len(curve.numbers) > 1))
-    return figure
+    return canvas
 
 
 def _summary(curves: list[Curve]) -> str:
@@ -89,9 +90,9 @@ def _summary(curves: list[Curve]) -> str:
                 curve.label,
                 curve.count,
                 *(f"{count:,.0f}" for count in counts),
-                f"{interquartile_mean(values):.3f}",
-                f"{low:.3f} to {high:.3f}" if len(values) > 1 else "",
-                *(f"{value:.3f}" for value in (values.min(), values.max())),
+                figure(float(interquartile_mean(values)), 3),
+                f"{figure(low, 3)} to {figure(high, 3)}" if len(values) > 1 else "",
+                *(figure(value, 3) for value in (values.min(), values.max())),
             ]
         )
     return format_table(rows)

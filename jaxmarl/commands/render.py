@@ -30,8 +30,11 @@ def run_command(
         raise InputError(f"--{'frame' if animated else 'delay'} has no effect on {out}")
     seconds = convert(delay or 0.1, Annotated[float, Range(0.02, 60)], "--delay (in seconds)")
     number = convert(seed, Seed, "--seed")
-    match = set_up(folder, **flags)
     last = convert(frame, Annotated[int, Range(0)] | None, "--frame")
+    match = set_up(folder, **flags)
+    match.print_origins()
+    if files := match.env.files():
+        print(f"Map: {files[number % len(files)]}")
     draw = _draw_states if isinstance(match.env, Environment) else _capture_frames
     try:
         images, steps = draw(match, number, last)
@@ -54,29 +57,48 @@ def run_command(
 
 def _draw_states(match: Any, seed: int, last: int | None) -> tuple[list[Image.Image], int]:
     """Pictures of the episode up to step `last`, and the step at which they end."""
-    states = episode_states(match.env, match.player, seed)[: None if last is None else last + 1]
-    kept = np.unique(np.linspace(0, len(states) - 1, MAX_FRAMES).round().astype(int))
+    sample = _EvenSample()
+    for time, state in enumerate(episode_states(match.env, match.player, seed)):
+        if sample.wants(time):
+            sample.add(state)
+        if time == last:
+            break
+    if sample.items[-1] is not state:
+        sample.add(state)
     try:
-        return match.env.draw([states[index] for index in kept]), len(states) - 1
+        return match.env.draw(sample.items), time
     except NotImplementedError as error:
         raise InputError(str(error)) from None
 
 
 def _capture_frames(match: Any, seed: int, last: int | None) -> tuple[list[Image.Image], int]:
-    """The length is not known ahead, so every other frame goes whenever there are too many."""
+    """The same for a host simulator, which can draw only the step that it is in."""
     from ..host_players import HostEpisodes
 
     # In a worker, since a graphics library that finds no display may abort its process.
     host = HostEpisodes(match.env, 1, seed, lambda *_: match.player, workers=1, render=True)
-    frames: list[Image.Image] = []
-    stride = 1
+    sample = _EvenSample()
     with host.pool:
         for time, steps in enumerate(host.steps(None, np.zeros(1, np.int32))):
             ends = time == last or any(step.out.done for step in steps.values())
-            if ends or time % stride == 0:
-                if len(frames) == MAX_FRAMES:
-                    frames, stride = frames[::2], 2 * stride
-                frames.append(Image.fromarray(host.pool.call_all("render")[0]))
+            if ends or sample.wants(time):
+                sample.add(Image.fromarray(host.pool.call_all("render")[0]))
             if ends:
                 break
-    return frames, time
+    return sample.items, time
+
+
+class _EvenSample:
+    """Steps of an episode whose length is not known ahead. When full, it drops every other one."""
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self._stride = 1
+
+    def wants(self, time: int) -> bool:
+        return time % self._stride == 0
+
+    def add(self, item: Any) -> None:
+        if len(self.items) == MAX_FRAMES:
+            self.items, self._stride = self.items[::2], 2 * self._stride
+        self.items.append(item)

@@ -3,9 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from .. import hosts
-from ..config_files import load_tree
-from ..saved_run import require_code_outside
+from .. import hosts, machine
+from ..config import Config
+from ..config_files import load_tree, overridden
+from ..envs import InputError
+from ..envs.options import is_none
+from ..saved_run import Provenance, require_named_code
+from ..trees import section
 from ..workdir import CONFIG, holds_run
 from .config import resolve
 
@@ -19,22 +23,37 @@ def run_command(
     **cluster: str,
 ) -> None:
     hosts.join(**cluster)  # before anything can start JAX on this host alone
-    source: Any = config
-    if config is None and (folder := _run_to_continue(workdir, restore)):
-        source = load_tree(folder / CONFIG, {})
-        require_code_outside(source, folder, overrides)
-    resolved = resolve(source, overrides)
+    machine.split_cpu()
+    if config is None and workdir is not None and holds_run(Path(workdir).expanduser()):
+        resolved = _config_of_run(Path(workdir).expanduser(), overrides, is_workdir=True)
+    elif config is None and restore is not None:
+        resolved = _config_of_run(Path(restore).expanduser(), overrides, is_workdir=False)
+    else:
+        resolved = resolve(config, overrides)
 
     from ..launch import train  # After the config, so that its faults are reported at once.
 
     train(resolved, workdir, restore, profile)
 
 
-def _run_to_continue(workdir: str | None, restore: str | None) -> Path | None:
-    if workdir is not None and holds_run(Path(workdir).expanduser()):
-        return Path(workdir).expanduser()
-    if restore is None:
-        return None
+def _config_of_run(path: Path, overrides: dict[str, str], is_workdir: bool) -> Config:
+    """From the run's config.yaml or, if that is gone, from its checkpoints."""
     from .. import checkpoints
 
-    return checkpoints.under(Path(restore).expanduser())[0].path.parents[1]
+    provenance = Provenance(path, path, trained_here=False)
+    if not is_workdir or checkpoints.of_run(path):
+
+        def read(saved: checkpoints.Checkpoint) -> tuple[Provenance, Any]:
+            return Provenance(path, saved.folder, saved.was_written_here()), saved.notes()["config"]
+
+        provenance, tree = checkpoints.first_intact(checkpoints.finder(path), read, quiet=True)
+    if (provenance.run / CONFIG).is_file():
+        tree = load_tree(provenance.run / CONFIG, {})
+    require_named_code(tree, provenance, overrides)
+    server = section(tree, "record").get("mlflow")
+    if not (is_none(server) or provenance.trained_here or "record.mlflow" in overrides):
+        raise InputError(
+            f"{provenance.run} was not trained here, so nothing is sent to its tracking server "
+            f"unasked. Pass --config.record.mlflow=None or, if you trust it, that server: {server}"
+        )
+    return overridden(tree, overrides, yields=True)

@@ -1,0 +1,18 @@
+"""Notices FLAIR's JaxMARL in the same environment. It installs into a folder of the same name."""
+
+import sys
+from pathlib import Path
+
+_THEIR_FILES = ("registration.py", "environments/multi_agent_env.py")
+
+
+def mixed_installation() -> str:
+    """What to tell the user if the imported package holds their files too, or nothing."""
+    for folder in sys.modules["jaxmarl"].__path__:
+        if all(Path(folder, name).is_file() for name in _THEIR_FILES):
+            return (
+                f"{folder} holds FLAIR's JaxMARL, another project with the same import name. Keep "
+                "the two in separate environments. To mend this one, run `pip uninstall jaxmarl "
+                "jaxmarl-trainer`, and install one of them again."
+            )
+    return ""
