@@ -1,9 +1,11 @@
 """The real emulator, and the convolutions."""
 
+import ale_py
 import gymnasium
 import jax
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 import jaxmarl
@@ -11,6 +13,7 @@ from jaxmarl import envs
 from jaxmarl.algorithms.layers import product
 from jaxmarl.algorithms.options import CONVOLUTIONS, Picture
 from jaxmarl.algorithms.vision import Eye
+from jaxmarl.envs import InputError
 from jaxmarl.envs.host.simulator import Simulator
 from jaxmarl.machine import size_of
 from jaxmarl.program import Program
@@ -86,6 +89,79 @@ def test_rewards_are_clipped_in_training_alone():
         jaxmarl.rollout(one, steps=250).reward["agent_0"] for one in (world, world.held_out(1))
     )
     assert (clipped.max(), raw.max() >= 5) == (1, True)
+
+
+def rules(world):
+    return world.game, world.sticky_actions
+
+
+def test_every_registered_id_gives_its_rules_or_names_an_id_that_does():
+    specs = [x for x in gymnasium.registry.values() if x.entry_point == "ale_py.env:AtariEnv"]
+    assert len(specs) > 300
+    for spec in specs:
+        name, expected = spec.id, (spec.kwargs["game"], spec.kwargs["repeat_action_probability"])
+        if spec.kwargs["frameskip"] not in (1, 4):
+            with pytest.raises(InputError, match="random number of frames") as refusal:
+                envs.make("atari", game=name)
+            name = str(refusal.value).split()[-1].removesuffix(".")
+        world = envs.make("atari", game=name)
+        assert rules(world) == expected
+        assert world.game in ale_py.roms.get_all_rom_ids()
+        assert envs.make("atari", **world.to_mapping()) == world
+        if spec.namespace == "ALE":
+            assert rules(envs.make("atari", game=spec.name)) == (world.game, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"game": "ALE/UpNDown-v5"}, ("up_n_down", 0.25)),
+        ({"game": "ale_py:ALE/Pong"}, ("pong", 0.25)),
+        ({"game": "ALE/Pong-v5", "sticky_actions": 0}, ("pong", 0)),
+        ({"game": "PongNoFrameskip-v4", "sticky_actions": 0.5}, ("pong", 0.5)),
+        ({"game": "pong"}, ("pong", 0)),
+    ],
+)
+def test_the_emulator_and_the_saved_config_get_the_sticky_actions(options, expected):
+    config = jaxmarl.load_config("atari", {f"env.{key}": x for key, x in options.items()})
+    saved = yaml.safe_load(config.to_yaml())
+    assert (saved["env"]["game"], saved["env"]["sticky_actions"]) == expected
+    assert jaxmarl.load_config(saved).env == config.env
+    with config.env.open() as game:
+        assert game.unwrapped.ale.getFloat("repeat_action_probability") == expected[1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"game": "ALE/Boxing-v5"}, ("boxing", 0.25)),
+        ({"game": "BoxingNoFrameskip-v4"}, ("boxing", 0)),
+        ({"game": "ALE/Boxing-v5", "sticky_actions": 0.5}, ("boxing", 0.5)),
+        ({"game": "boxing"}, ("boxing", 0.1)),
+        ({"noop_max": 0}, ("pong", 0.1)),
+    ],
+)
+def test_an_id_brings_its_sticky_actions_to_a_resolved_config(changes, expected):
+    config = jaxmarl.load_config("atari", {"env.sticky_actions": 0.1})
+    changed = jaxmarl.load_config(config, {f"env.{key}": x for key, x in changes.items()})
+    assert rules(changed.env) == rules(config.env.replace(**changes)) == expected
+
+
+@pytest.mark.parametrize(
+    ("game", "message"),
+    [
+        ("ALE/Pang-v5", "env.game cannot be .* no Atari id. Did you mean ALE/Pong-v5"),
+        ("CartPole-v1", "no Atari id"),
+        ("Pong-v4", "random number of frames.* Use PongNoFrameskip-v4"),
+        ("HardPong-v0", "difficulty=1.* Use PongNoFrameskip-v0"),
+    ],
+)
+def test_ids_that_cannot_be_played_are_refused(game, message, monkeypatch):
+    arguments = {"game": "pong", "difficulty": 1}
+    own = gymnasium.envs.registration.EnvSpec("HardPong-v0", ale_py.AtariEnv, kwargs=arguments)
+    monkeypatch.setitem(gymnasium.registry, own.id, own)
+    with pytest.raises(InputError, match=message):
+        jaxmarl.load_config("atari", {"env.game": game})
 
 
 def test_observations_are_those_of_gymnasiums_standard_wrappers():
