@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import hashlib
+import os
 import socket
+import sys
 from pathlib import Path
 
 import jax
@@ -45,6 +47,15 @@ LEARNS = jaxmarl.load_config(
     | {"algo.hidden": 32, "algo.batch_size": 64, "algo.update_every": 16}
     | {"algo.lr_decay_steps": 32_000, "algo.warmup_steps": 1000},
 )
+
+
+def small_environment():
+    """For a process whose runs are to be tiny, and compiled quickly. It splits the CPU itself."""
+    paths = {
+        "PYTHONPATH": os.pathsep.join(map(str, (ROOT / "tests" / "small", ROOT))),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+    }
+    return os.environ | paths | {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
 
 
 def free_port():

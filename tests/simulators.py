@@ -1,7 +1,10 @@
 """Toy simulators for the host bridge, named in configs as tests.simulators:NAME."""
 
+import ctypes
 import os
 import signal
+import sqlite3
+import time
 from pathlib import Path
 
 import gymnasium
@@ -137,3 +140,145 @@ class LeavingAndResetting(Leaving):
             infos = {agent: {"final_obs": seen} for agent, seen in observations.items()}
             observations = observations | self.reset()[0]
         return observations, *rest, infos
+
+
+class Walker(gymnasium.Env):
+    """A body for the target-velocity task, which goes as fast as its two actions say."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        return action, 0.0, False, False, {"pelvis_vx": action[0], "pelvis_vz": action[1]}
+
+
+class Players:
+    """Agents who each choose 0 or 1 for `length` steps, and are paid by one of `PAYS`."""
+
+    def __init__(self, pay, names=("player_0", "player_1"), length=1, honest_steps=0):
+        self.possible_agents, self.pay, self.length = list(names), PAYS[pay], length
+        self.honest_steps = honest_steps
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None):
+        self.agents, self.time = list(self.possible_agents), 0
+        self.rng = np.random.default_rng(seed)
+        return {agent: [0] for agent in self.agents}, {}
+
+    def step(self, actions):
+        self.time, self.honest_steps = self.time + 1, self.honest_steps - 1
+        names, over = self.agents, self.time == self.length
+        paid = self.pay(np.array(list(actions.values())), self.rng) * (self.honest_steps < 0)
+        self.agents = [] if over else names
+        flags = dict.fromkeys(names, over), dict.fromkeys(names, False)
+        seen = {agent: [self.time] for agent in names}
+        return seen, dict(zip(names, paid * over, strict=True)), *flags, {}
+
+    def close(self):
+        pass
+
+
+PAYS = {
+    "zero sum": lambda chosen, rng: chosen - chosen[::-1],
+    "one wins": lambda chosen, rng: np.eye(len(chosen))[rng.integers(len(chosen))],
+    "shared": lambda chosen, rng: np.full(len(chosen), chosen.sum()),
+    "own luck": lambda chosen, rng: rng.normal(size=len(chosen)),
+}
+
+
+class Latecomers(Players):
+    """red_1 never takes part, and blue_0 in every other episode. Whoever acts is paid 1."""
+
+    def __init__(self):
+        super().__init__("shared", ("red_0", "red_1", "blue_0"))
+        self.pay = lambda chosen, rng: np.ones(len(chosen))
+
+    def reset(self, seed=None):
+        super().reset(seed)
+        self.agents = ["red_0", "blue_0"][: 1 + seed % 2]
+        return {agent: [0] for agent in self.agents}, {}
+
+
+class Guarded(gymnasium.Env):
+    """Its reset has no mask. After that only two actions are allowed, and any other fails."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.MultiDiscrete([2, 3], dtype=np.int32)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert self.time == 0 or action.tolist() in ([1, 0], [1, 2]), action
+        self.time += 1
+        mask = (np.int8([0, 1]), np.int8([1, 0, 1]))
+        return np.ones(1), -float(action.sum()), self.time == 4, False, {"action_mask": mask}
+
+
+class Particular(Counting):
+    """Needs the main thread, for SQLite and signals, and draws from NumPy's global generator."""
+
+    def __init__(self):
+        super().__init__()
+        self.database = sqlite3.connect(":memory:")
+
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.database.execute("select 1")
+        signal.signal(signal.SIGUSR1, signal.getsignal(signal.SIGUSR1))
+        self.seen[1] = np.random.random()
+        return super().step(action)
+
+    def close(self):
+        self.database.close()
+
+
+class Hanging(Counting):
+    """Stops for good in its step number `after`, in one of three ways, and says so."""
+
+    def step(self, action):
+        if self.steps + 1 == self.after and "MENDED" not in os.environ:
+            print("hanging", flush=True)
+            if self.fault == "python":
+                time.sleep(600)
+            # Locking a mutex twice never returns, and PyDLL keeps the interpreter's lock.
+            library = (ctypes.CDLL if self.fault == "native" else ctypes.PyDLL)(None)
+            mutex = ctypes.create_string_buffer(64)
+            for _ in range(2):
+                library.pthread_mutex_lock(mutex)
+        return super().step(action)
+
+
+class Centring(gymnasium.ObservationWrapper):
+    """Keeps statistics of its own, or with `noisy` only adds noise."""
+
+    def __init__(self, env, noisy):
+        super().__init__(env)
+        self.seen, self.rng = [], np.random.default_rng(0) if noisy else None
+
+    def observation(self, observation):
+        self.seen.append(observation.copy())
+        return observation - (np.mean(self.seen, 0) if self.rng is None else self.rng.random())
+
+
+def wrapped(wrapper):
+    if wrapper in ("own", "noise"):
+        return Centring(Counting(), noisy=wrapper == "noise")
+    if wrapper == "reward":
+        return gymnasium.wrappers.TimeLimit(gymnasium.wrappers.NormalizeReward(Counting()), 9)
+    env = gymnasium.wrappers.NormalizeObservation(Counting())
+    env.update_running_mean = wrapper != "frozen"
+    return gymnasium.vector.SyncVectorEnv([lambda: env]) if wrapper == "vector" else env

@@ -162,6 +162,53 @@ def test_broken_files_are_named(tmp_path, name, data, message):
         jaxmarl.load_config(tmp_path / name)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_flagfile_as_people_save_it(command, tmp_path, encoding):
+    (tmp_path / "more").write_text("--config.seed=7")
+    lines = ["--config=spread ", "# café", "", "// a comment", f"--flagfile={tmp_path / 'more'}"]
+    (tmp_path / "flags").write_bytes("\r\n".join(lines).encode(encoding))
+    expected = command("config", "--config=spread", "--config.seed=7")
+    assert command("config", "--flagfile", tmp_path / "flags") == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(None, "No such file"), (b"# caf\xe9 ", "not UTF-8"), (b"--flagfile=flags", "name itself")],
+)
+def test_broken_flagfiles_are_named(command, tmp_path, monkeypatch, data, message):
+    monkeypatch.chdir(tmp_path)
+    if data:
+        (tmp_path / "flags").write_bytes(data)
+    code, _, errors = command("config", "--flagfile=flags")
+    assert (code, message in errors) == (2, True)
+
+
+def test_a_world_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.py").write_text((ROOT / "envs/particle/scenarios/switch.py").read_text())
+    config = jaxmarl.load_config({"env": {"name": "~/mine.py:Switch"}})
+    assert config.to_tree()["env"]["name"] == f"{tmp_path}/mine.py:Switch"
+
+
+def test_an_empty_tag_is_empty(tmp_path):
+    (tmp_path / "c.yaml").write_text("record:\n  tensorboard: true\n  tags:\n    draft:\n    v: 1")
+    assert jaxmarl.load_config(tmp_path / "c.yaml").record.tags == {"draft": "", "v": "1"}
+
+
+def test_keys_in_a_simulators_argument_are_data_from_the_file_to_the_checkpoint(tmp_path):
+    (tmp_path / "s.py").write_text(
+        "from tests.simulators import Counting\ndef make(pay): return Counting(pay[1])"
+    )
+    world = f"{{name: factory, factory: '{tmp_path}/s.py:make', kwargs: {{pay: PAY}}}}"
+    (tmp_path / "c.yaml").write_text("env: " + world.replace("PAY", "{1: 2, '2': 0, a.b: 0}"))
+    config = jaxmarl.load_config(tmp_path / "c.yaml", {"env.kwargs.pay.1": 4, "total_steps": 16})
+    assert config.env.kwargs["pay"] == {1: 4, "2": 0, "a.b": 0}
+    result = jaxmarl.train(config, tmp_path / "run")
+    assert result.best_return == 1 + 2 + 3 + 4
+    assert result.policy.make_env() == config.env
+    assert jaxmarl.load_config(result.workdir / "config.yaml") == config
+
+
 def test_help_lists_commands_and_flags(command):
     assert "render" in command("--help")[1]
     assert "--workdir" in command("train", "--help")[1]

@@ -173,8 +173,8 @@ def test_frame_stacks_from_a_replay_that_has_wrapped():
     ("fault", "workers", "message"),
     [
         ("raise", 0, r"simulators.py, line \d+: KeyError: 'a loose wheel'"),
-        ("nan reward", 0, "agent_0 a NaN or infinite reward"),
-        ("nan observation", 2, "agent_0 a NaN or infinite observation"),
+        ("nan reward", 0, "step 2 of an episode: The reward of agent_0 is NaN"),
+        ("nan observation", 2, "The observation of agent_0 is NaN"),
         ("die", 2, r"worker process died \(signal 9"),
     ],
 )
@@ -187,7 +187,7 @@ def test_a_failing_simulator_leaves_a_checkpoint_and_no_gap(
     run = tmp_path / "run"
     code, _, errors = command("train", f"--config={tmp_path / 'c.yaml'}", f"--workdir={run}")
     assert code == 1
-    assert re.search(f"{message}.*resumes from step 128", errors), errors
+    assert re.search(f"{message}.*resumes from step 124", errors), errors
     pids = set(map(int, (tmp_path / "pids").read_text().split())) - {psutil.Process().pid}
     assert not any(map(psutil.pid_exists, pids))
     assert jaxmarl.load_policy(run)({"agent_0": np.zeros(3)})["agent_0"] in (5, 6)
@@ -204,7 +204,7 @@ def test_a_failing_simulator_leaves_a_checkpoint_and_no_gap(
         before.replay.obs.agents[: before.replay.size],
     )
     batch = all_windows(after.replay, 1, 0.9)
-    assert len(batch.weight) == 200 - config.num_envs  # The step that failed stored nothing.
+    assert len(batch.weight) == 200  # The step that failed does not count.
     np.testing.assert_array_equal(
         batch.next_obs.agents[:, 0, :2], batch.obs.agents[:, 0, :2] + np.float32([1, 0])
     )
@@ -267,7 +267,7 @@ def test_a_host_run_is_evaluated_and_drawn(tmp_path, command):
             "action space",
         ),
         ({"name": "atari", "game": "joust"}, "one-player"),
-        ({"name": "gymnasium", "id": "X-v0", "kwargs": {"pay": {1: 2}}}, "not text"),
+        ({"name": "gymnasium", "id": "X-v0", "kwargs": {1: 2}}, "not text"),
         ({"name": "atari", "game": "pang"}, "Did you mean pong"),
     ],
 )

@@ -7,6 +7,8 @@ import zipfile
 
 import pytest
 
+import jaxmarl
+
 from .helpers import ROOT
 
 
@@ -33,6 +35,26 @@ def test_the_worlds_import_nothing_from_the_trainer():
         "print([m for m in sys.modules if m.startswith('jaxmarl.') and '.envs' not in m])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True) == "[]\n"
+
+
+def test_flairs_files_in_our_package_are_named(tmp_path, monkeypatch, command):
+    (tmp_path / "environments").mkdir()
+    for name in ("registration.py", "environments/multi_agent_env.py"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(jaxmarl, "__path__", [*jaxmarl.__path__, str(tmp_path)])
+    code, _, errors = command("train", "--config=spread")
+    assert (code, "holds FLAIR's JaxMARL" in errors) == (1, True)
+    with pytest.raises(ImportError, match="pip uninstall jaxmarl jaxmarl-trainer"):
+        _ = jaxmarl.train
+
+
+def test_reading_rail_files_does_not_start_jax():
+    program = (
+        "import jax, jaxmarl\n"
+        "jaxmarl.load_config('rail', {'env.scenarios': 'tests/rail/data'}).fitted()\n"
+        "jax.config.update('jax_num_cpu_devices', 3); print(jax.device_count('cpu'))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True) == "3\n"
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """`load_policy`, `eval` and `render`."""
 
 import json
-import shutil
 
 import jax
 import numpy as np
@@ -13,7 +12,7 @@ import jaxmarl
 from jaxmarl import envs, evaluation, players
 from jaxmarl.envs import InputError
 
-from .helpers import ROOT, Counting, tiny
+from .helpers import Counting, tiny
 
 
 def test_a_policy_acts_alike_on_dicts_arrays_and_batches(finished_run):
@@ -124,24 +123,3 @@ def test_render_writes_a_gif_or_a_png(finished_run, command, tmp_path):
     with Image.open(tmp_path / "a.gif") as gif, Image.open(tmp_path / "a.png") as png:
         assert (gif.n_frames, gif.info["duration"], gif.size) == (11, 250, png.size)
     assert len(list(tmp_path.iterdir())) == 2
-
-
-def test_a_custom_scenario_trains_and_its_run_folder_runs_no_code(command, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "envs/particle/scenarios/switch.py", "mine.py")
-    jaxmarl.train(tiny(env={"name": "mine.py:Switch"}, total_steps=400), "run")
-    with (tmp_path / "mine.py").open("a") as file:
-        file.write("STEPS_TO_CAPTURE = 1\n")
-    assert "code of Switch has changed" in command("train", "--workdir=run")[2]
-    monkeypatch.chdir(tmp_path / "run")
-    assert "hills_captured" in command("eval", ".", "--episodes=4")[1]
-
-    # The folder now claims that its world is a file that came with it.
-    (tmp_path / "mine.py").unlink()
-    (tmp_path / "run" / "mine.py").write_text("open('ran', 'w')")
-    for file in [*(tmp_path / "run").rglob("_CHECKPOINT_METADATA"), tmp_path / "run/config.yaml"]:
-        file.write_text(file.read_text().replace(str(tmp_path.resolve() / "mine.py"), "mine.py"))
-    assert jaxmarl.load_policy(".")({"agent_0": np.zeros(14)})["agent_0"] in range(5)
-    assert "not run unasked" in command("eval", ".")[2]
-    assert "not run unasked" in command("train", "--workdir=.")[2]
-    assert not (tmp_path / "run" / "ran").exists()

@@ -13,7 +13,7 @@ import pytest
 import jaxmarl
 from jaxmarl import checkpoints
 
-from .helpers import ROOT, assert_identical, saved_state, tiny, untimed_metrics
+from .helpers import ROOT, assert_identical, hosted, saved_state, tiny, untimed_metrics
 
 pytestmark = pytest.mark.slow
 
@@ -59,8 +59,8 @@ def test_kills_at_any_moment_change_nothing(tmp_path, uninterrupted):
     assert_same_run(tmp_path / "run", uninterrupted)
 
 
-def test_ctrl_c_and_sigterm_save_and_exit(tmp_path, uninterrupted):
-    for number in (signal.SIGINT, signal.SIGTERM):
+def test_ctrl_c_sigterm_and_sighup_save_and_exit(tmp_path, uninterrupted):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         with start(LONG, tmp_path) as process:
             wait_for_training(process)
             process.send_signal(number)
@@ -70,6 +70,31 @@ def test_ctrl_c_and_sigterm_save_and_exit(tmp_path, uninterrupted):
         assert f"Stopped at step {checkpoints.of_run(tmp_path / 'run')[0].step:,}" in out
     jaxmarl.train(LONG, tmp_path / "run")
     assert_same_run(tmp_path / "run", uninterrupted)
+
+
+@pytest.mark.parametrize(
+    ("hang", "workers", "signals", "code", "saved"),
+    [
+        ("python", 0, [signal.SIGINT] * 2, 130, [116]),
+        ("native", 0, [signal.SIGINT] * 2, 130, [116]),
+        ("native", 0, [signal.SIGTERM], 143, [116]),
+        ("holding the lock", 1, [signal.SIGINT] * 2, 130, [116]),
+        ("holding the lock", 0, [signal.SIGINT] * 2, -signal.SIGINT, []),
+    ],
+)
+def test_a_hung_simulator_does_not_keep_the_run(tmp_path, hang, workers, signals, code, saved):
+    config = hosted("Hanging", {"fault": hang, "after": 30}, num_workers=workers)
+    with start(config, tmp_path, "env", f"PYTHONPATH={ROOT}") as process:
+        try:
+            assert "hanging\n" in process.stdout
+            for number in signals:
+                time.sleep(0.5)
+                process.send_signal(number)
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, errors) == (code, "")
+    assert [checkpoint.step for checkpoint in checkpoints.of_run(tmp_path / "run")] == saved
 
 
 def test_a_reader_that_goes_away_does_not_stop_the_run(tmp_path, finished_run):

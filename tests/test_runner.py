@@ -47,13 +47,14 @@ def test_a_run_folder_has_config_metrics_and_checkpoints(finished_run):
     assert np.all(np.diff([line["seconds"] for line in lines]) > 0)
     assert lines[-1]["eval/return_sum"] == pytest.approx(2 * lines[-1]["eval/return"])
     assert steps_saved(finished_run) == [400, 800, 1200]
-    assert checkpoints.of_run(finished_run)[0].notes()["format_version"] == 2
+    assert checkpoints.of_run(finished_run)[0].notes()["config"] == tiny().to_tree()
 
 
 def test_an_extended_run_equals_one_that_was_longer_from_the_start(finished_run, tmp_path, capsys):
     jaxmarl.train(tiny(total_steps=400), tmp_path)
     assert re.search(
-        r"Training on \w+.*\n.*Random play.*\nstep 200/400.*steps/s", capsys.readouterr().out
+        r"Training on \w+.*\n.*8 episodes.*\nRandom play.*\nstep 200/400.*steps/s",
+        capsys.readouterr().out,
     )
     with (tmp_path / "metrics.jsonl").open("a") as file:  # As a kill would leave it.
         file.write('{"step": 600, "seconds": 9}\n{"step": 8')
@@ -200,7 +201,7 @@ def test_nothing_is_touched_when_every_checkpoint_is_damaged(run):
 def test_a_later_format_is_refused_and_not_taken_for_damage(run):
     file = run / "checkpoints" / "1200" / "_CHECKPOINT_METADATA"
     notes = json.loads(file.read_text())
-    notes["custom_metadata"]["format_version"] = 99
+    notes["custom_metadata"] = {"format_version": 99}
     file.write_text(json.dumps(notes))
     with pytest.raises(InputError, match="format 99"):
         jaxmarl.train(tiny(), run)

@@ -12,9 +12,10 @@ import jaxmarl
 from jaxmarl import envs, players
 from jaxmarl.collect import begin
 from jaxmarl.envs import InputError
+from jaxmarl.program import Program
 from jaxmarl.replay import UNLINKED
 
-from ..helpers import assert_identical, saved_state, tiny
+from ..helpers import assert_identical, first_lane, saved_state, tiny
 from .helpers import DATA
 
 GAMMA = 0.98
@@ -61,6 +62,38 @@ def test_transitions_run_from_one_decision_of_a_train_to_its_next(run):
     mask = batch.obs.action_mask[:, 0]
     assert (mask.sum(1) > 1).all()
     assert mask[np.arange(len(rows)), batch.action[:, 0]].all()
+
+
+def test_a_replay_that_wraps_within_an_episode_keeps_every_trains_last_transition():
+    config = rail_config(num_envs=16).with_values({"replay.capacity": 4 * 16 * 7})
+    program = Program(config)
+    program.compile()
+    state, closed, laps = program.init(), 0, 0
+    for _ in range(260):
+        before = first_lane(jax.tree.map(np.array, state))
+        state, _ = program.chunk(state, 1)
+        (episodes, _, pending), replay = first_lane(
+            jax.device_get((state.collection, state.replay))
+        )
+        laps += replay.cursor < before.replay.cursor
+        was_open, restarted = before.collection.pending.row, episodes.state.time == 0
+        # No decision is given up, and what it saw stays until the train decides again.
+        assert (pending.row < replay.capacity)[
+            (was_open < replay.capacity) & ~restarted[:, None]
+        ].all()
+        waiting = was_open[(was_open == pending.row) & (was_open < replay.capacity)]
+        np.testing.assert_array_equal(replay.obs.agents[waiting], before.replay.obs.agents[waiting])
+        assert (replay.next[waiting] == UNLINKED).all()
+        links = np.flatnonzero(replay.next != UNLINKED)  # Each leads to a later step of its train.
+        now, then = replay.obs.agents[links, 0], replay.obs.agents[replay.next[links], 0]
+        np.testing.assert_array_equal(now[:, SPEED], then[:, SPEED])
+        assert (now[:, STEPS_LEFT] >= then[:, STEPS_LEFT]).all()
+        arrivals = was_open[(before.collection.pending.reward > 0) & restarted[:, None]]
+        assert (replay.outcome.reward[arrivals] > 0).all()
+        assert (replay.next[arrivals] == arrivals).all()
+        closed += len(arrivals)
+    assert laps > 3
+    assert closed > 5
 
 
 def test_logs_and_exact_resume(run, tmp_path):

@@ -1,0 +1,164 @@
+"""The commands and examples of the README and docs/, taken from the pages and run at a small size.
+
+A page runs from top to bottom in one folder, which first gets the files that the page takes for
+granted. What needs a cluster, a peer or minutes of measuring has only its flags checked.
+"""
+
+import importlib.util
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from jaxmarl import cli, hosts
+
+from .helpers import ROOT, free_port, small_environment
+
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+RAIL_FILE = ROOT / "tests/rail/data/test_0.pkl"
+FILES = {
+    "train.py": ROOT / "train.py",
+    "mine.py": ROOT / "envs/particle/scenarios/switch.py",
+    **dict.fromkeys(("Level_0.pkl", "train/a.pkl", "test/b.pkl"), RAIL_FILE),
+}
+FACTORIES = {  # that stand for the reader's own
+    "warehouse.py": "from tests.simulators import Counting\n"
+    "def make(robots, layout, label): return Counting()",
+    "walker.py": "from tests.simulators import Walker as make",
+}
+TRAINED_BEFORE = {  # as run folder: config and flags
+    "runs.md": {"runs/a": "spread"},
+    "migrating.md": {"runs/a": "spread"},
+    "results.md": {"runs/a": "spread"},
+    "studies.md": {
+        "runs/a": "tag",
+        "runs/b": "tag --config.seed=1",
+        "runs/study": "tag --config.num_seeds=4",
+        "runs/c": "speaker_listener",
+        "runs/d": "speaker_listener --config.seed=1",
+    },
+}
+SMALL_BENCHMARKS = {  # The others have their flags checked.
+    "benchmarks.learning": "--seeds 0 --episodes 10",
+    "benchmarks.host_learning": "--seeds 0 --episodes 2",
+    "benchmarks.scenarios": "",
+}
+CHECK_FLAGS = """
+import argparse, runpy, sys
+parse = argparse.ArgumentParser.parse_args
+argparse.ArgumentParser.parse_args = lambda parser: (parse(parser), sys.exit())
+del sys.argv[0]
+runpy.run_module(sys.argv[0], run_name="__main__")
+"""
+FENCED_OR_INLINE = re.compile(
+    r"^```(\w+)\n(.*?)^```|`((?:jaxmarl \w+|python|pip install) [^`]+)`", re.MULTILINE | re.DOTALL
+)
+
+
+def examples(page):
+    """Each as its language and its text. A shell block gives one for each command."""
+    for language, block, inline in FENCED_OR_INLINE.findall(PAGES[page].read_text()):
+        if language in ("python", "yaml"):
+            yield language, block
+            continue
+        assert language in ("", "sh", "bash"), f"{page} has a block that is not run"
+        for line in (block.replace("\\\n", " ") or " ".join(inline.split())).splitlines():
+            for command in re.sub(r"(^|\s)#.*", "", line).split("&&"):
+                if command.strip():
+                    yield "sh", command.strip()
+
+
+class Reader:
+    """Follows one page in a folder of its own."""
+
+    def __init__(self, page, folder):
+        self.folder, self.script = folder, []
+        for name, source in FILES.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copy(source, folder / name)
+        for name, text in FACTORIES.items():
+            (folder / name).write_text(text)
+        (folder / "configs").symlink_to(ROOT / "configs")
+        for run, config in TRAINED_BEFORE.get(page, {}).items():
+            self.run(f"jaxmarl train --workdir={run} --config={config}")
+
+    def start(self, command):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        environment = small_environment()
+        return subprocess.Popen(
+            ["bash", "-c", command], cwd=self.folder, env=environment, **options
+        )
+
+    def run(self, *commands):
+        for command, process in [(one, self.start(one)) for one in commands]:
+            output = process.communicate()[0]
+            assert process.returncode == 0, f"{command}\n{output}"
+            assert "Traceback" not in output, f"{command}\n{output}"
+
+    def sh(self, command):
+        words = shlex.split(command := re.sub(r"\bRUN\b", "runs/a", command))
+        if words[:2] == ["pip", "install"]:
+            check_extras(command)
+        elif words[0] in ("srun", "gcloud"):
+            name, *flags = shlex.split(command[command.index("jaxmarl") :].rstrip('"'))[1:]
+            assert cli.parse(name, flags)[1]["cluster"] in hosts.CLUSTERS
+        elif "--coordinator" in command:
+            here = re.sub(r"--coordinator=\S+", f"--coordinator=127.0.0.1:{free_port()}", command)
+            here = here.replace("/shared/", "shared/")
+            self.run(here, here.replace("--process_id=0", "--process_id=1"))
+        elif words[:2] == ["python", "-m"] and words[2] in SMALL_BENCHMARKS:
+            self.run(f"{command} {SMALL_BENCHMARKS[words[2]]}")
+        elif words[:2] == ["python", "-m"] and words[2].startswith("benchmarks."):
+            if has_flatland() or words[2] != "benchmarks.dispatching":
+                self.run(shlex.join(["python", "-c", CHECK_FLAGS, *words[2:]]))
+        elif words[:2] == ["python", "-m"]:  # They rewrite the tests' own data.
+            assert importlib.util.find_spec(words[2])
+        elif words[0] not in ("python3", ".", "pytest"):  # `.ci/run` itself does these.
+            self.run(command)
+
+    def yaml(self, text):
+        (self.folder / "example.yaml").write_text(text)
+        self.run("jaxmarl train --config=example.yaml")
+
+    def python(self, text):
+        """It may use what the page's earlier examples have defined."""
+        if "def get_config" in text:
+            (self.folder / "example.py").write_text(text)
+            self.run("jaxmarl train --config=example.py")
+        elif has_flatland() or "from flatland" not in text:
+            self.script.append(text)
+
+    def finish(self):
+        if self.script:
+            (self.folder / "examples.py").write_text("\n".join(self.script))
+            self.run(f"{sys.executable} examples.py")
+
+
+def has_flatland():
+    return importlib.util.find_spec("flatland") is not None
+
+
+def check_extras(command):
+    known = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for extras in re.findall(r"\.\[(.*?)\]", command):
+        assert set(extras.split(",")) <= known.keys(), command
+
+
+def test_the_readmes_commands_are_found():
+    commands = [text for _, text in examples("README.md")]
+    assert "python train.py --config=configs/spread.py" in commands
+    assert "jaxmarl eval runs/tag" in commands
+
+
+@pytest.mark.slow
+@pytest.mark.usage
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_runs_from_top_to_bottom(page, tmp_path):
+    reader = Reader(page, tmp_path)
+    for language, text in examples(page):
+        getattr(reader, language)(text)
+    reader.finish()
