@@ -13,21 +13,22 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import tomllib
 import venv
 from importlib.metadata import version
 from pathlib import Path
 
 from .processes import ROOT, measured
 
-RAIL = ROOT / "tests" / "rail"
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 SAME_JAX = f"jax=={version('jax')}"
 INSTALLS = {  # the arguments of each `pip install`
     "AgileRL": [["agilerl==2.58.*", "peft", "mpe2==1.2.0"]],
     "JaxMARL": [["jaxmarl==0.2.0", SAME_JAX]],
     "mpe2": [["mpe2==1.2.0"]],
     "flatland-rl": [
-        [SAME_JAX, "msgpack", "pyyaml", "chex", "-r", str(RAIL / "requirements.txt")],
-        ["--no-deps", "-r", str(RAIL / "requirements-flatland.txt")],
+        [SAME_JAX, "msgpack", "pyyaml", "chex", *EXTRAS["flatland"]],
+        ["--no-deps", "flatland-rl==4.3.0"],
     ],
     "Stable-Baselines3": [["stable-baselines3==2.9.*", "ale-py", "opencv-python-headless"]],
 }

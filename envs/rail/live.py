@@ -1,6 +1,7 @@
 """Lets a policy drive a live flatland-rl `RailEnv`, by reading its attributes."""
 
 import dataclasses
+import importlib.metadata
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -18,12 +19,15 @@ from .track import Network
 from .types import DONE, FAR, Branches, Pool, State
 
 _OBSERVING = ("observation", "tree_depth", "observation_radius")
+_VERSION = "4.3.0"  # Other releases differ in their attributes and in their rules.
+_INSTALL = f'pip install -e ".[flatland]" && pip install --no-deps flatland-rl=={_VERSION}'
 
 
 class Dispatcher:
     """Gives the action dict for the next step. It builds tables once for each new map."""
 
     def __init__(self, options: dict[str, Any], act: Callable[[Observation], jax.Array]) -> None:
+        _check_version()
         self._options = {name: options[name] for name in _OBSERVING}
         self._act = jax.jit(lambda world, state: act(world.observe(state)))
         self._map: tuple[Any, ...] = ()
@@ -72,6 +76,18 @@ class Dispatcher:
         clock: Any = np.array([0, live._elapsed_steps], np.int32)
         per_train: Any = np.array(rows, np.int32).T
         return State(*clock, *per_train, np.zeros(len(rows), np.float32), None)  # type: ignore[call-arg]
+
+
+def _check_version() -> None:
+    try:
+        found = importlib.metadata.version("flatland-rl")
+    except importlib.metadata.PackageNotFoundError:
+        found = "none"
+    if found != _VERSION:
+        raise InputError(
+            f"flatland_actions needs flatland-rl {_VERSION}, but {found} is installed. "
+            f"Run: {_INSTALL}"
+        )
 
 
 def _cell(position: Any) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Against a live flatland-rl 4.3.0. See requirements.txt, and run with `pytest -m slow tests/rail`.
+"""Against a live flatland-rl 4.3.0. Install it as in docs/rail.md: `pytest -m slow tests/rail`.
 
 RAIL_SCALE=10 plays ten times as many scenarios, and the real files to their last step.
 """
