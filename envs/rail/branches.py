@@ -6,18 +6,24 @@ import numpy as np
 
 from ..options import InputError
 from .limits import MAX_TABLE_ENTRIES
-from .track import DIAMOND, Network
+from .track import DIAMOND, Network, opposite
 from .types import FAR, Branch, Branches
 
 _MAX_LINE = MAX_TABLE_ENTRIES // 5  # laid cell by cell, and copied for every environment
 
 
 def branch_tables(network: Network, target_cells: list[int], distances: np.ndarray) -> Branches:
-    """One branch begins at each configuration that an exit leads to."""
+    """One branch begins at each configuration that an exit leads to.
+
+    A target of several cells counts as the own target only at the one in `target_cells`.
+    """
     heads = sorted({0} | {there for exits in network.exits for there in exits.values()})
     line, *by_configuration = _lay_line(network, heads[1:])
     start, full_length, full_fork = (each[heads] for each in by_configuration)
-    cell, roots = line // 4, _children(network, heads)
+    cell, roots = line // 4, _children(network, heads, at_root=True)
+    children = _children(network, heads, at_root=False)
+    last = line[np.maximum(start + full_length - 1, 0)]
+    goals = np.flatnonzero((distances == 0).any(0)) // 4
 
     def first(flags: np.ndarray) -> np.ndarray:
         """[branches] how far along the line the first flagged place lies."""
@@ -27,7 +33,7 @@ def branch_tables(network: Network, target_cells: list[int], distances: np.ndarr
     is_switch = np.array([code.bit_count() > 2 and code != DIAMOND for code in network.codes])
     no_choice = np.array([len(exits) < 2 for exits in network.exits])
     any_target, trailing = (
-        first(np.isin(cell, target_cells)),
+        first(np.isin(cell, goals)),
         first(is_switch[cell] & no_choice[line]),
     )
     table = np.zeros(
@@ -44,8 +50,8 @@ def branch_tables(network: Network, target_cells: list[int], distances: np.ndarr
             "other_target": np.where(any_target < before, any_target, -1),
             "trailing_switch": np.where(trailing < before, trailing, -1),
             "end": np.where(arrives | (fork > 0), length - 1, -1),
-            "distance": np.where(arrives, 0, np.where(distance[fork] < FAR, distance[fork], -1)),
-            "children": roots[fork],
+            "distance": np.where(arrives, 0, np.where(distance[last] < FAR, distance[last], -1)),
+            "children": children[fork],
         }
         rows[:] = np.column_stack(Branch(**columns))
     if table.max() < 2**15:  # Halves the pool's largest table, for all but huge maps.
@@ -53,13 +59,16 @@ def branch_tables(network: Network, target_cells: list[int], distances: np.ndarr
     return Branches._make([roots, table, _places(line, len(network.cells))])
 
 
-def _children(network: Network, heads: list[int]) -> np.ndarray:
+def _children(network: Network, heads: list[int], at_root: bool) -> np.ndarray:
     numbers = {head: number for number, head in enumerate(heads)}
     table = np.zeros((len(network.exits), max(2, *map(len, network.exits))), np.int32)
     for here, exits in enumerate(network.exits):
         for rank, (heading, there) in enumerate(exits.items()):
             # A lone exit is the forward child, even on a curve or at a dead end.
             side = (heading - here + 1) % 4 if len(exits) > 1 else 1
+            if not at_root and network.codes[here // 4].bit_count() == 1:
+                # Flatland takes any one-way cell for a dead end, and so turns its exit round.
+                side = (opposite(heading) - here + 1) % 4
             table[here, rank] = 4 * numbers[there] + side
     return table
 

@@ -101,7 +101,7 @@ class _View:
         for cell in np.flatnonzero(self.track.code).tolist():
             bridge = self.track.resource[4 * cell] != self.track.resource[4 * cell + 1]
             for code, points in _RAILS.items():
-                if self.track.code[cell] & code == code:
+                if self.track.code[cell] & code:
                     line = self._at(cell, points, zoom)
                     if bridge:  # The upper rail cuts a gap in the lower.
                         pen.line(line, _PAPER, 4 * thickness)
@@ -117,7 +117,8 @@ class _View:
         status = np.asarray(state.status)[self.present]
         scale = max(1, 12 / self.cell)  # On large maps, marks outgrow their cells.
         # Trains wear the colour of their target.
-        for train in self.present[status != DONE]:
+        bound = (status != DONE) & (self.timetable.target_cell[self.present] > 0)
+        for train in self.present[bound]:
             box = self._box(int(self.timetable.target_cell[train]), 0.4 * scale)
             colour = _colour(int(self.timetable.target[train]))
             pen.rectangle(box, _PAPER, colour, max(3, self.cell // 6))

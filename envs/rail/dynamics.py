@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from .types import (
+    ANYWHERE,
+    AT_WAYPOINT,
     DONE,
     FORWARD,
     LEFT,
@@ -11,6 +13,7 @@ from .types import (
     MALFUNCTION_OFF_MAP,
     MOVING,
     NOTHING,
+    ON_MAP,
     READY_TO_DEPART,
     RIGHT,
     STOP,
@@ -24,12 +27,33 @@ from .types import (
 
 def draw_breakdowns(pool: Pool, key: jax.Array, state: State) -> jax.Array:
     """[trains] the length of the breakdown that hits each train in this step, or 0."""
-    shortest = lookup(pool.rules.shortest_breakdown, state.map)
-    lengths = lookup(pool.rules.longest_breakdown, state.map) - shortest + 1
+    rules = jax.tree.map(lambda table: lookup(table, state.map), pool.rules)
+    shortest, spread = rules.shortest_breakdown, rules.longest_breakdown - rules.shortest_breakdown
+    length = _draw(key, state, rules.breakdown_odds, shortest, spread)
+    hazards = rules.hazards
+    for index in reversed(range(len(hazards.odds))):  # The first one to hit counts.
+        own_key, where = jax.random.fold_in(key, index), hazards.where[index]
+        hit = _draw(
+            own_key, state, hazards.odds[index], hazards.shortest[index], hazards.spread[index]
+        )
+        at_waypoint = (hazards.waypoints == state.configuration[:, None]).any(-1)
+        exposed = (
+            (where == ANYWHERE)
+            | ((where == ON_MAP) & state.on_map)
+            | ((where == AT_WAYPOINT) & (state.status == STOPPED) & at_waypoint)
+        )
+        begun = state.time + 1 >= hazards.earliest[index]
+        length = jnp.where(exposed & begun & (hit > 0), hit, length)
+    return length
+
+
+def _draw(
+    key: jax.Array, state: State, odds: jax.Array, shortest: jax.Array, spread: jax.Array
+) -> jax.Array:
     # Given a hit the bits are still uniform, so the same draw picks the length.
     bits = jax.random.bits(key, state.status.shape, jnp.uint32)
-    length = shortest + jax.lax.rem(bits, lengths.astype(jnp.uint32)).astype(jnp.int32)
-    return jnp.where(bits < lookup(pool.rules.breakdown_odds, state.map), length, 0)
+    length = shortest + jax.lax.rem(bits, (spread + 1).astype(jnp.uint32)).astype(jnp.int32)
+    return jnp.where(bits < odds, jnp.maximum(length, 0), 0)
 
 
 def distance_to_target(pool: Pool, state: State, configuration: jax.Array) -> jax.Array:
@@ -75,10 +99,11 @@ def move(
     moving = rolled | (entered & go)
     configuration = jnp.where(rolled, wish, here)
     on_map = state.on_map | entered
+    ready = due | (status == READY_TO_DEPART)  # A file can make a train ready before its time.
     next_status = jnp.where(
         on_map,
         jnp.where(broken, MALFUNCTION, jnp.where(moving, MOVING, STOPPED)),
-        jnp.where(broken, MALFUNCTION_OFF_MAP, jnp.where(due, READY_TO_DEPART, WAITING)),
+        jnp.where(broken, MALFUNCTION_OFF_MAP, jnp.where(ready, READY_TO_DEPART, WAITING)),
     )
     arrived = (status == DONE) | (moving & (distance_to_target(pool, state, configuration) == 0))
     after = state._replace(

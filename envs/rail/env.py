@@ -19,7 +19,7 @@ from .reader import find_files, read_scenario
 from .routes import Routes, build_routes
 from .scenario import Scenario
 from .settings import DEFAULT_NUM_MAPS, DEFAULT_RADIUS, MAP_OPTIONS, RailOptions
-from .types import DONE, WAITING, Pool, State, Trains, lookup
+from .types import DONE, Pool, State, Trains, lookup
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -50,6 +50,7 @@ class Rail(RailOptions, DecisionWorld):
             yield dataclasses.replace(
                 scenario,
                 breakdowns=self.breakdowns(scenario.breakdowns),
+                hazards=scenario.hazards if self.malfunction_rate is None else (),
                 step_limit=self.step_limit or scenario.step_limit,
             )
         self.check_breakdowns(list(seen))
@@ -219,10 +220,10 @@ def _reset(env: Rail, index: jax.Array) -> tuple[State, Observation]:
         map=index,
         time=jnp.int32(0),
         configuration=start,
-        status=jnp.where(start > 0, WAITING, DONE).astype(jnp.int32),
+        status=jnp.where(start > 0, lookup(env.pool.timetable.start_status, index), DONE),
         speed=lookup(env.pool.timetable.start_speed, index),
         progress=jnp.zeros_like(start),
-        malfunction=jnp.zeros_like(start),
+        malfunction=lookup(env.pool.timetable.start_breakdown, index),
         returns=jnp.zeros(start.shape, jnp.float32),
         visits=rewards.no_visits(env.pool),
     )

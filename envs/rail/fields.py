@@ -1,5 +1,6 @@
 """Checks on single values of a decoded file. Each returns the value, or names what is wrong."""
 
+import math
 import reprlib
 from collections.abc import Sequence
 from fractions import Fraction
@@ -8,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..options import InputError
-from .decoding import Record
 from .limits import MAX_DENOMINATOR
+from .records import Record, array
 from .scenario import as_fraction
 from .track import Cell
 from .types import FAR
@@ -21,39 +22,61 @@ class _Brief(reprlib.Repr):
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
         return "{...}"
 
+    def repr_ndarray(self, x: np.ndarray, level: int) -> str:
+        return "an array"
+
     def repr_instance(self, x: Any, level: int) -> str:
         return "bytes" if isinstance(x, bytes | bytearray) else super().repr_instance(x, level)
 
 
 _BRIEF = _Brief()
-_BRIEF.maxlevel, _BRIEF.maxlist, _BRIEF.maxtuple, _BRIEF.maxstring = 2, 3, 3, 120
+_BRIEF.maxlevel, _BRIEF.maxlist, _BRIEF.maxtuple = 2, 3, 3
+_BRIEF.maxstring, _BRIEF.maxother = 120, 40
+
+
+def brief(value: Any) -> str:
+    """The value as short text, for a message."""
+    return _BRIEF.repr(value)
 
 
 def fault(what: str, expected: str, value: Any) -> InputError:
-    return InputError(f"{what} must be {expected}, not {_BRIEF.repr(value)}")
+    return InputError(f"{what} must be {expected}, not {brief(value)}")
+
+
+def plain(value: Any) -> Any:
+    """A NumPy number as Python's, the record of an array as that array, and all else unchanged."""
+    if isinstance(value, Record) and (built := array(value)) is not None:
+        value = built
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return value.item()
+    return value
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a real number, infinite ones included."""
+    value = plain(value)
+    return isinstance(value, int | Fraction) or (isinstance(value, float) and not math.isnan(value))
 
 
 def whole(value: Any, what: str, low: int, high: int) -> int:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if not isinstance(value, int) or not low <= value <= high:
+    value = plain(value)
+    if not is_number(value) or not low <= value <= high or value != int(value):
         raise fault(what, f"a whole number from {low:,} to {high:,}", value)
     return int(value)
 
 
-def number(value: Any, what: str, high: float) -> float | Fraction:
-    if not isinstance(value, int | float | Fraction) or not 0 <= value <= high:
-        raise fault(what, f"a number from 0 to {high:,}", value)
-    return value
-
-
-def time(value: Any, what: str) -> int:
-    """Flatland writes the largest 64-bit number for "never"."""
-    return min(whole(value, what, 0, 2**63), FAR)
+def clipped(value: Any, what: str) -> float:
+    """Any number, as far as it can matter. Flatland writes the largest 64-bit one for "never"."""
+    if not is_number(value):
+        raise fault(what, "a number", value)
+    value = max(-FAR, min(plain(value), FAR))
+    return int(value) if value == int(value) else float(value)
 
 
 def speed(value: Any, what: str) -> Fraction:
-    value = number(value, what, 1)
+    value = plain(value)
+    if not is_number(value) or not 0 <= value <= 1:
+        raise fault(what, "a number from 0 to 1", value)
     exact = as_fraction(value) if isinstance(value, float) else Fraction(value)
     if exact.denominator > MAX_DENOMINATOR:
         raise fault(what, f"a fraction with a denominator of at most {MAX_DENOMINATOR:,}", value)
@@ -61,20 +84,18 @@ def speed(value: Any, what: str) -> Fraction:
 
 
 def items(value: Any, what: str, low: int, high: int) -> Sequence[Any]:
-    if not isinstance(value, list | tuple):
+    value = plain(value)
+    if not isinstance(value, list | tuple | np.ndarray):
         raise fault(what, "a list", value)
     if not low <= len(value) <= high:
         expected = low if low == high else f"{low:,} to {high:,}"
         raise InputError(f"{what} must have {expected} items, not {len(value):,}")
-    return value
+    return list(value) if isinstance(value, np.ndarray) else value
 
 
-def mapping(value: Any, what: str, known: set[str]) -> dict[str, Any]:
+def mapping(value: Any, what: str) -> dict[Any, Any]:
     if not isinstance(value, dict):
         raise fault(what, "a dictionary", value)
-    for key in value:
-        if key not in known:
-            raise InputError(f"{what} has an entry that we do not know: {_BRIEF.repr(key)}")
     return value
 
 
@@ -84,8 +105,6 @@ def record(value: Any, what: str, kind: str) -> Record:
     return value
 
 
-def rail_cell(value: Any, what: str, grid: np.ndarray) -> Cell:
+def cell(value: Any, what: str) -> Cell:
     row, column = (whole(x, what, -FAR, FAR) for x in items(value, what, 2, 2))
-    if not (0 <= row < grid.shape[0] and 0 <= column < grid.shape[1] and grid[row, column]):
-        raise InputError(f"{what}, row {row} and column {column}, is off the rails")
     return row, column

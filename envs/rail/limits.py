@@ -19,3 +19,4 @@ MAX_POOL_BYTES = 2 * 2**30
 MAX_FILE_BYTES = 512 * 2**20  # the largest level takes 340 MB if saved with its distance map
 MAX_FILE_VALUES = 2_000_000
 MAX_NESTING = 32
+MAX_FIELDS = 1024  # of a train's record or its list of times, spare ones included

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -15,7 +16,6 @@ from .env import Rail
 from .pool import build_pool
 from .routes import build_routes
 from .scenario import Scenario, Train, as_fraction
-from .track import Network
 from .types import DONE, FAR, Branches, Pool, State
 
 _OBSERVING = ("observation", "tree_depth", "observation_radius")
@@ -37,8 +37,12 @@ class Dispatcher:
             raise InputError("flatland_actions needs a flatland-rl RailEnv that has been reset")
         grid = np.asarray(live.rail.grid, np.uint16)
         trains = tuple(map(_train, live.agents))
-        crossings = frozenset(map(_cell, getattr(live.resource_map, "level_free_positions", ())))
-        limit = int(live._max_episode_steps or FAR)
+        crossings = frozenset(
+            _cell(cell)
+            for cell in live.resource_map.level_free_positions
+            if isinstance(cell, tuple)
+        )
+        limit = math.ceil(min(live._max_episode_steps or FAR, FAR))
         changes = _fraction(live.acceleration_delta), -_fraction(-live.braking_delta)
         if (this := (grid.shape, grid.tobytes(), trains, crossings, limit, changes)) != self._map:
             self._load(Scenario("the RailEnv", grid, trains, limit, level_free=crossings), changes)
@@ -54,7 +58,7 @@ class Dispatcher:
         self._world = Rail(**self._options).with_tables(
             pool, build_routes(pool) if routed else None
         )
-        self._network, self._cell_length = Network(scenario.grid), int(pool.rules.cell_length[0])
+        self._network, self._cell_length = scenario.network(), int(pool.rules.cell_length[0])
 
     def _state(self, live: Any) -> State:
         rows = []
@@ -101,15 +105,22 @@ def _fraction(speed: Any) -> Fraction:
 def _train(agent: Any) -> Train:
     """Without its intermediate stops, which change rewards but nothing that is observed."""
     start, heading = agent.initial_configuration
-    cells, headings = zip(*agent.targets, strict=True)
+    goals = [
+        (_cell(cell), int(each))
+        for cell, given in agent.targets
+        for each in (range(4) if given is None else [given])
+    ]
+    target = goals[0][0] if goals else _cell(start)  # Flatland's tree shows the first.
+    headings = {each for cell, each in goals if cell == target}
     return Train(
         _cell(start),
         int(heading),
-        _cell(cells[0]),
+        target,
         _fraction(agent.speed_counter.max_speed),
-        int(agent.earliest_departure or 0),
-        FAR if agent.latest_arrival is None else int(min(agent.latest_arrival, FAR)),
-        target_headings=(0, 1, 2, 3) if None in headings else tuple(sorted(map(int, headings))),
+        max(0, math.ceil(min(agent.earliest_departure or 0, FAR))),
+        FAR if agent.latest_arrival is None else float(min(agent.latest_arrival, FAR)),
+        target_headings=tuple(sorted(headings)),
+        other_targets=tuple(sorted(goal for goal in goals if goal[0] != target)),
     )
 
 

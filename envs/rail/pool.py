@@ -13,7 +13,7 @@ from .branches import branch_tables
 from .limits import MAX_DENOMINATOR, MAX_POOL_BYTES, MAX_TABLE_ENTRIES
 from .scenario import Scenario, Train, common_denominator
 from .track import Network
-from .types import Pool, Rules, Stops, Timetable, Track
+from .types import Hazards, Pool, Rules, Stops, Timetable, Track
 
 _LANES = 8  # Branches are read in whole vectors.
 
@@ -84,10 +84,20 @@ def _integers(values: Any) -> Any:
     return np.asarray(values, np.int32)
 
 
+def _times(values: Any) -> Any:
+    """Integers, unless a time is fractional."""
+    exact = np.asarray(values, np.float64)
+    return exact.astype(np.float32 if (exact % 1).any() else np.int32)
+
+
+def _odds(rate: float) -> Any:
+    return np.asarray(min(round(-math.expm1(-rate) * 2**32), 2**32 - 1), np.uint32)
+
+
 def _tables(scenario: Scenario, acceleration: Fraction, braking: Fraction) -> tuple[Any, ...]:
-    network = Network(scenario.grid)
+    network = scenario.network()
     trains = scenario.trains
-    aims = [(train.target, train.target_headings) for train in trains]
+    aims = [(train.target, train.target_headings, train.other_targets) for train in trains]
     targets = {aim: index for index, aim in enumerate(dict.fromkeys(aims))}
     if len(targets) * len(network.exits) > MAX_TABLE_ENTRIES:
         raise InputError(
@@ -103,35 +113,42 @@ def _tables(scenario: Scenario, acceleration: Fraction, braking: Fraction) -> tu
             "the speeds, acceleration_delta and braking_delta need a common denominator "
             f"of at most {MAX_DENOMINATOR:,}"
         )
+    target_cells = [network.numbers[cell] if headings else -1 for cell, headings, _ in targets]
     rows = [
         (
             network.configuration(train.start, train.heading),
             targets[aim],
-            network.numbers[train.target],
+            target_cells[targets[aim]],
             *(int(speed * cell_length) for speed in pair),
+            train.start_status,
+            train.start_breakdown,
             train.earliest_departure,
-            train.latest_arrival,
         )
         for train, aim, pair in zip(trains, aims, speeds, strict=True)
     ]
     rate, shortest, longest = scenario.breakdowns
-    odds: Any = np.asarray(min(round(-math.expm1(-rate) * 2**32), 2**32 - 1), np.uint32)
     rules = Rules(
         step_limit=_integers(scenario.step_limit),
         cell_length=_integers(cell_length),
         acceleration=_integers(int(acceleration * cell_length)),
         braking=_integers(int(braking * cell_length)),
-        breakdown_odds=odds,
+        breakdown_odds=_odds(rate),
         shortest_breakdown=_integers(shortest + 1),
         longest_breakdown=_integers(longest + 1),
+        hazards=_hazards(scenario, network),
     )
-    distances = np.stack([network.distances(*aim) for aim in targets])
+    distances = np.stack(
+        [
+            network.distances_to([*((cell, heading) for heading in headings), *others])
+            for cell, headings, others in targets
+        ]
+    )
     return (
         _track(scenario, network, distances),
-        Timetable(*_integers(rows).T),
+        Timetable._make([*_integers(rows).T, _times([train.latest_arrival for train in trains])]),
         _stops(trains, network),
         rules,
-        branch_tables(network, [network.numbers[cell] for cell, _ in targets], distances),
+        branch_tables(network, target_cells, distances),
         (np.arange(cell_length + 1) / cell_length).astype(np.float32),
     )
 
@@ -154,11 +171,30 @@ def _stops(trains: Sequence[Train], network: Network) -> Stops:
     most = max([1, *(len(stop.platforms) for train in trains for stop in train.stops)])
     planned: Any = np.zeros(shape, bool)
     platforms: Any = np.zeros((*shape, most), np.int32)
-    times: Any = np.zeros((2, *shape), np.int32)
+    times: Any = np.zeros((2, *shape))
     for index, train in enumerate(trains):
         for rank, stop in enumerate(train.stops):
             planned[index, rank] = True
             times[:, index, rank] = stop.latest_arrival, stop.earliest_departure
             for column, platform in enumerate(stop.platforms):
                 platforms[index, rank, column] = network.configuration(*platform)
-    return Stops(planned, platforms, *times)
+    return Stops(planned, platforms, *_times(times))
+
+
+def _hazards(scenario: Scenario, network: Network) -> Hazards:
+    hazards = scenario.hazards
+    most = max(map(len, scenario.waypoints), default=0)
+    waypoints: Any = np.zeros((len(scenario.trains), most), np.int32)
+    for row, places in zip(waypoints, scenario.waypoints, strict=False):
+        row[: len(places)] = [network.configuration(*place) for place in places]
+    odds: Any = np.array([_odds(each.breakdowns.rate) for each in hazards], np.uint32)
+    shortest = _integers([each.breakdowns.min_duration + 1 for each in hazards])
+    longest = _integers([each.breakdowns.max_duration + 1 for each in hazards])
+    return Hazards(
+        odds=odds,
+        shortest=shortest,
+        spread=longest - shortest,
+        earliest=_integers([each.earliest for each in hazards]),
+        where=_integers([each.where for each in hazards]),
+        waypoints=waypoints,
+    )

@@ -1,10 +1,11 @@
 """Reads Flatland's scenario files, without Flatland and without running anything in them."""
 
 import itertools
+import math
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +13,18 @@ import numpy as np
 
 from ..options import InputError
 from . import fields
-from .agents import MID_EPISODE, read_agent, read_static_agent
-from .decoding import Record, decode, looks_like_scenario
-from .limits import (
-    MAX_BREAKDOWN,
-    MAX_FILE_BYTES,
-    MAX_MAPS,
-    MAX_NESTING,
-    MAX_RAIL_CELLS,
-    MAX_SIDE,
-    MAX_STEPS,
-    MAX_TRAINS,
-)
-from .scenario import Breakdowns, Scenario, Train
-from .track import LEGAL_CODES
+from .agents import MID_EPISODE, read_agent, read_static_agent, read_waypoints
+from .decoding import OPENING_BYTES, decode, looks_like_scenario
+from .effects import read_breakdowns
+from .limits import MAX_FILE_BYTES, MAX_MAPS, MAX_RAIL_CELLS, MAX_SIDE, MAX_STEPS, MAX_TRAINS
+from .places import Warn
+from .records import Record
+from .scenario import Scenario, Train
+from .track import Cell, can_turn_back_at_switch, code_at
+from .types import AT_WAYPOINT
 
 _SUFFIXES = (".pkl", ".mpk")
-_OLD_STEP_LIMIT = 100  # what Flatland gives a file that has none
-_READ = {
-    *("grid", "agents", "agents_static", "max_episode_steps", "level_free_positions"),
-    *("malfunction", "effects_generator", "elapsed_steps"),
-}
-# Random generators' states, what Flatland recomputes on loading, and notes for its viewer.
-_NO_BEARING = {
-    *("random_seed", "seed_history", "np_random_state", "malfunction_rand_idx"),
-    *("malfunction_cached_rand", "malfunction_cached_random_state", "distance_map", "dones"),
-    *("dev_obs_dict", "dev_pred_dict", "stations_links", "episode", "actions", "shape"),
-}
-_MALFUNCTION_KEYS = ("malfunction_rate", "min_duration", "max_duration")
+_OLD_STEP_LIMIT = 100  # what Flatland's reset() gives a file that has none
 
 
 class ScenarioWarning(UserWarning):
@@ -47,7 +32,7 @@ class ScenarioWarning(UserWarning):
 
 
 def find_files(paths: Iterable[str]) -> list[Path]:
-    """Files as given, and for a folder each .pkl and .mpk below it, Level_2 before Level_10."""
+    """Files as given, and each visible .pkl and .mpk below a folder, Level_2 before Level_10."""
     files: list[Path] = []
     for path in map(Path, paths):
         if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long.)
@@ -66,8 +51,16 @@ def _walk(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}")
 
-    for parent, _, names in os.walk(folder, onerror=refuse):
-        yield from (Path(parent, name) for name in names if name.lower().endswith(_SUFFIXES))
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = itertools.filterfalse(_is_litter, folders)
+        for name in itertools.filterfalse(_is_litter, names):
+            if name.lower().endswith(_SUFFIXES):
+                yield Path(parent, name)
+
+
+def _is_litter(name: str) -> bool:
+    """Whether it is what systems and editors leave beside files: metadata, backups and locks."""
+    return name.startswith(".") or name == "__MACOSX"
 
 
 def read_scenario(path: Path) -> Scenario:
@@ -87,7 +80,7 @@ def _read_bytes(path: Path) -> bytes:
     if size > MAX_FILE_BYTES:
         raise InputError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
     with path.open("rb") as file:
-        first = file.read(4)
+        first = file.read(OPENING_BYTES)
         if not first:
             raise InputError("the file is empty")
         if not looks_like_scenario(first):
@@ -97,104 +90,105 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _scenario(name: str, content: Any) -> Scenario:
+    """Reads the entries that bear on Flatland's play, and like Flatland looks at no other."""
+
+    def warn(note: str) -> None:
+        warnings.warn(f"{name}: {note}", ScenarioWarning, stacklevel=1)
+
     if not isinstance(content, dict) or "grid" not in content:
         raise InputError("it is not a Flatland scenario: it has no grid")
-    fields.mapping(content, "it", _READ | _NO_BEARING)
     if content.get("elapsed_steps"):
         raise InputError(MID_EPISODE)
     grid = _grid(content["grid"])
-    crossings = content.get("level_free_positions")
-    crossings = [] if crossings is None else crossings
-    limit = content.get("max_episode_steps")
-    limit = _OLD_STEP_LIMIT if limit is None or limit == 0 else limit
+    old = "agents_static" in content  # Then `agents` only repeats it.
+    agents = content.get("agents_static" if old else "agents", [])
+    agents = fields.items(agents, "the list of trains", 1, MAX_TRAINS)
+    trains = _trains(agents, old, grid, warn)
+    breakdowns, hazards = read_breakdowns(content, warn)
+    waypoints = []
+    if any(hazard.where == AT_WAYPOINT for hazard in hazards):
+        for agent, train in zip(agents, trains, strict=True):
+            start = ((train.start, train.heading),)
+            waypoints.append(start if old else read_waypoints(agent, train, grid))
     return Scenario(
         name=name,
         grid=grid,
-        trains=_trains(name, content, grid),
-        step_limit=fields.whole(limit, "max_episode_steps", 1, MAX_STEPS),
-        breakdowns=_breakdowns(content),
-        level_free=frozenset(
-            fields.rail_cell(cell, "a level-free crossing", grid)
-            for cell in fields.items(crossings, "level_free_positions", 0, MAX_RAIL_CELLS)
-        ),
+        trains=trains,
+        step_limit=_step_limit(content, old, warn),
+        breakdowns=breakdowns,
+        level_free=_crossings(content.get("level_free_positions"), grid, warn),
+        hazards=hazards,
+        waypoints=tuple(waypoints),
     )
 
 
 def _grid(value: Any) -> np.ndarray:
     rows = fields.items(value, "the grid", 1, MAX_SIDE)
     width = len(fields.items(rows[0], "row 0 of the grid", 1, MAX_SIDE))
+    grid = np.zeros((len(rows), width), np.uint16)
     for row, codes in enumerate(rows):
         for column, code in enumerate(fields.items(codes, f"row {row} of the grid", width, width)):
-            if not isinstance(code, int) or code not in LEGAL_CODES:
-                where = f"row {row}, column {column}"
-                code = fields.whole(code, f"the track at {where}", 0, 0xFFFF)
-                if code not in LEGAL_CODES:
-                    raise InputError(f"illegal track at {where}: {code:#06x} is no type of cell")
-    grid = np.array(rows, np.uint16)
+            if type(code) is int and code == 0:  # Most cells are empty.
+                continue
+            what = f"the track at row {row}, column {column}"
+            grid[row, column] = code = fields.whole(code, what, 0, 0xFFFF)
+            if can_turn_back_at_switch(code):
+                raise InputError(
+                    f"{what}, {code:#06x}, is a switch with a U-turn, which is not supported"
+                )
     if np.count_nonzero(grid) > MAX_RAIL_CELLS:
         raise InputError(f"it has more than {MAX_RAIL_CELLS:,} rail cells")
     return grid
 
 
-def _trains(name: str, content: dict[str, Any], grid: np.ndarray) -> tuple[Train, ...]:
-    old = "agents_static" in content  # Then `agents` only repeats it.
-    agents = content.get("agents_static" if old else "agents", [])
+def _trains(agents: Sequence[Any], old: bool, grid: np.ndarray, warn: Warn) -> tuple[Train, ...]:
     read = read_static_agent if old else read_agent
     trains = []
-    for index, agent in enumerate(fields.items(agents, "the list of trains", 1, MAX_TRAINS)):
+    for index, agent in enumerate(agents):
         notes: list[str] = []
         try:
             trains.append(read(agent, index, grid, notes.append))
         except InputError as error:
             raise InputError(f"train {index}: {error}") from None
         for note in notes:
-            warnings.warn(f"{name}: train {index}: {note}", ScenarioWarning, stacklevel=1)
+            warn(f"train {index}: {note}")
     return tuple(trains)
 
 
-def _breakdowns(content: dict[str, Any]) -> Breakdowns:
-    """As in Flatland, the effects generator overrules the `malfunction` entry."""
-    if content.get("effects_generator") is not None:
-        found = [each for each in _effects(content["effects_generator"]) if each != Breakdowns()]
-        if sum(each.rate > 0 for each in found) > 1:
-            raise InputError("it has several malfunction generators, and we play only one")
-        return max(found, default=Breakdowns())
-    values = content.get("malfunction")
-    if values is None:
-        return Breakdowns()
-    return _parameters(values.arguments if isinstance(values, Record) else values)
+def _step_limit(content: dict[Any, Any], old: bool, warn: Warn) -> int:
+    # Old files play only after Flatland's reset(), which fills in a limit that is absent or 0.
+    limit = fields.plain(content.get("max_episode_steps", 0 if old else None))
+    if limit is None or (isinstance(limit, float) and limit == math.inf):
+        warn(f"it has no step limit, so an episode can last {MAX_STEPS:,} steps. Set step_limit")
+        return MAX_STEPS
+    steps = fields.clipped(limit, "max_episode_steps")
+    if steps > MAX_STEPS:
+        raise fields.fault("max_episode_steps", f"at most {MAX_STEPS:,}", limit)
+    if old and steps == 0:
+        return _OLD_STEP_LIMIT
+    if steps <= 0:
+        warn(f"its step limit is {steps}, so an episode ends with its first step. Set step_limit")
+    return max(1, math.ceil(steps))
 
 
-def _parameters(values: Any) -> Breakdowns:
-    rate, shortest, longest = fields.items(values, "the malfunction parameters", 3, 3)
-    shortest = fields.whole(shortest, "the shortest malfunction", 0, MAX_BREAKDOWN)
-    longest = fields.whole(longest, "the longest malfunction", shortest, MAX_BREAKDOWN)
-    return Breakdowns(float(fields.number(rate, "the malfunction rate", 10**9)), shortest, longest)
+def _crossings(value: Any, grid: np.ndarray, warn: Warn) -> frozenset[Cell]:
+    """The level-free crossings. Flatland only asks whether a cell's tuple is among them."""
+    if value is None:
+        return frozenset()
+    if isinstance(value, dict):
+        value = [key.arguments[0] for key in value if isinstance(key, Record) and key.arguments]
+    if isinstance(value, Record):  # In an array, Flatland's test would match half a cell.
+        raise fields.fault("level_free_positions", "a set or list of cells", fields.plain(value))
+    entries = fields.items(value, "level_free_positions", 0, MAX_SIDE**2)
+    pairs = [entry for entry in entries if isinstance(entry, tuple) and len(entry) == 2]
+    cells = [
+        (int(row), int(column)) for row, column in pairs if _is_index(row) and _is_index(column)
+    ]
+    cells = [cell for cell in cells if code_at(grid, cell)]
+    if len(cells) < len(entries):
+        warn("as in Flatland, a level-free crossing counts only as the tuple of a rail cell")
+    return frozenset(cells)
 
 
-def _effects(root: Any) -> Iterator[Breakdowns]:
-    """The breakdowns of an effects generator. Any other effect would change the rules."""
-    pending = [root]
-    for _ in range(MAX_NESTING):
-        effect = fields.mapping(pending.pop(), "an effects generator", {"cls", "specs"})
-        specs = fields.mapping(effect.get("specs", {}), "an effects generator", {"args", "kwargs"})
-        match effect.get("cls"):
-            case "flatland.core.effects_generator.MultiEffectsGeneratorWrapped":
-                pending += fields.items(specs.get("args", []), "the effects", 0, MAX_NESTING)
-            case "flatland.envs.malfunction_effects_generators.MalfunctionEffectsGenerator":
-                what, key = "the malfunction generator", "param_malfunction_gen"
-                given = fields.mapping(specs.get("kwargs", {}), what, {key, *_NO_BEARING}).get(key)
-                if given is None:
-                    raise InputError("its malfunction generator was saved without its parameters")
-                given = fields.mapping(given, what, set(_MALFUNCTION_KEYS))
-                yield _parameters([given.get(name) for name in _MALFUNCTION_KEYS])
-            case (
-                "flatland.core.effects_generator.EffectsGenerator"
-                | "flatland.envs.record_steps_effects_generator.RecordStepsEffectsGenerator"
-            ):
-                pass
-            case other:
-                raise fields.fault("an effects generator", "Flatland's plain malfunctions", other)
-        if not pending:
-            return
-    raise InputError(f"it has more than {MAX_NESTING} effects generators")
+def _is_index(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and 0 <= value < MAX_SIDE and value % 1 == 0

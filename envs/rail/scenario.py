@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .track import Cell
-from .types import FAR
+from .track import Cell, Network
+from .types import ANYWHERE, FAR, WAITING
 
 
 class Stop(NamedTuple):
     platforms: tuple[tuple[Cell, int], ...]  # cells and headings, any of which serves the stop
-    latest_arrival: int
-    earliest_departure: int
+    latest_arrival: float
+    earliest_departure: float
 
 
 class Train(NamedTuple):
@@ -23,10 +23,13 @@ class Train(NamedTuple):
     target: Cell
     max_speed: Fraction = Fraction(1)
     earliest_departure: int = 0
-    latest_arrival: int = FAR
+    latest_arrival: float = FAR
     stops: tuple[Stop, ...] = ()
-    target_headings: tuple[int, ...] = (0, 1, 2, 3)
+    target_headings: tuple[int, ...] = (0, 1, 2, 3)  # none if it can never arrive
     start_speed: Fraction | None = None  # None: max_speed
+    other_targets: tuple[tuple[Cell, int], ...] = ()  # on other cells; it can arrive there too
+    start_status: int = WAITING  # one of the three off the map
+    start_breakdown: int = 0  # steps left
 
 
 class Breakdowns(NamedTuple):
@@ -37,6 +40,14 @@ class Breakdowns(NamedTuple):
     max_duration: int = 0
 
 
+class Hazard(NamedTuple):
+    """Breakdowns that may strike only from a certain step on, or in certain places."""
+
+    breakdowns: Breakdowns
+    earliest: int = 0
+    where: int = ANYWHERE
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scenario:
     name: str  # for messages: a file, or a generated map's number
@@ -45,6 +56,12 @@ class Scenario:
     step_limit: int
     breakdowns: Breakdowns = Breakdowns()  # noqa: RUF009
     level_free: frozenset[Cell] = frozenset()
+    hazards: tuple[Hazard, ...] = ()  # Of those that hit a train at once, the first counts.
+    waypoints: tuple[tuple[tuple[Cell, int], ...], ...] = ()  # by train, if a hazard needs them
+
+    def network(self) -> Network:
+        """The track as a graph, with a place for each train that starts on an empty cell."""
+        return Network(self.grid, also=[train.start for train in self.trains])
 
 
 def as_fraction(speed: float) -> Fraction:

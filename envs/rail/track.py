@@ -1,5 +1,6 @@
 """Flatland's cell codes, and a grid of them as a graph. Runs on the host."""
 
+import functools
 import itertools
 from collections.abc import Iterable
 
@@ -34,12 +35,30 @@ def exits_of(code: int, heading: int) -> list[int]:
     return [side for side in range(4) if code >> (15 - 4 * heading - side) & 1]
 
 
+def code_at(grid: np.ndarray, cell: Cell) -> int:
+    """The code of a cell, or 0 off the map."""
+    inside = 0 <= cell[0] < grid.shape[0] and 0 <= cell[1] < grid.shape[1]
+    return int(grid[cell]) if inside else 0
+
+
+def can_turn_back_at_switch(code: int) -> bool:
+    """Whether a U-turn is one of several exits. No action takes it, yet distances would."""
+    return any(
+        len(exits) > 1 and opposite(heading) in exits for heading, exits in enumerate(_exits(code))
+    )
+
+
+@functools.cache
+def _exits(code: int) -> list[list[int]]:
+    return [exits_of(code, heading) for heading in range(4)]
+
+
 def sides_of(code: int) -> list[int]:
     """The sides of a cell that its rails touch."""
     return [side for side in range(4) if exits_of(code, opposite(side))]
 
 
-def _rotations(*shapes: str) -> frozenset[int]:
+def rotations(*shapes: str) -> frozenset[int]:
     """The codes of shapes written as pairs of sides, in all four orientations."""
     return frozenset(
         sum(piece(*(("NESW".index(side) + turn) % 4 for side in rail)) for rail in shape.split())
@@ -48,7 +67,7 @@ def _rotations(*shapes: str) -> frozenset[int]:
 
 
 DIAMOND = piece(NORTH, SOUTH) | piece(EAST, WEST)
-STANDARD_CODES = _rotations(
+STANDARD_CODES = rotations(
     "",  # empty
     "SS",  # dead end
     "SN",  # straight
@@ -60,16 +79,16 @@ STANDARD_CODES = _rotations(
     "SN EW SW",  # single slip
     "SN EW SE NW",  # double slip
 )
-# Flatland does not list three-way switches or double curves, but plays files that have them.
-LEGAL_CODES = STANDARD_CODES | _rotations("SN SW SE", "SW NE")
-_EXITS = {code: [exits_of(code, heading) for heading in range(4)] for code in LEGAL_CODES}
 
 
 class Network:
-    """The configurations of a grid of legal codes, numbered as `types` describes."""
+    """The configurations of a grid's rail cells, and those in `also`, numbered as `types` says."""
 
-    def __init__(self, grid: np.ndarray) -> None:
-        rows, columns = np.nonzero(grid)
+    def __init__(self, grid: np.ndarray, also: Iterable[Cell] = ()) -> None:
+        numbered = grid != 0
+        for cell in also:
+            numbered[cell] = True
+        rows, columns = np.nonzero(numbered)
         self.cells: list[Cell] = [(-1, -1), *zip(rows.tolist(), columns.tolist(), strict=True)]
         self.codes: list[int] = [0, *grid[rows, columns].tolist()]
         self.numbers = {cell: number for number, cell in enumerate(self.cells) if number}
@@ -77,7 +96,7 @@ class Network:
         self.exits = [
             {side: self.configuration(neighbour(cell, side), side) or OFF_RAILS for side in sides}
             for cell, code in zip(self.cells, self.codes, strict=True)
-            for sides in _EXITS[code]
+            for sides in _exits(code)
         ]
         self._sources: list[list[int]] = [[] for _ in self.exits]
         for here, exits in enumerate(self.exits):
@@ -105,7 +124,11 @@ class Network:
 
     def distances(self, cell: Cell, headings: Iterable[int] = range(4)) -> np.ndarray:
         """[configurations] the moves needed to enter the cell with one of the headings, or FAR."""
-        goals = (self.configuration(cell, heading) for heading in headings)
+        return self.distances_to((cell, heading) for heading in headings)
+
+    def distances_to(self, places: Iterable[tuple[Cell, int]]) -> np.ndarray:
+        """[configurations] the moves needed to reach the nearest of the places, or FAR."""
+        goals = (self.configuration(*place) for place in places)
         key = tuple(goal for goal in goals if self.exits[goal])
         if key not in self._distances:
             distance = [FAR] * len(self.exits)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 NOTHING, LEFT, FORWARD, RIGHT, STOP = range(5)
 WAITING, READY_TO_DEPART, MALFUNCTION_OFF_MAP, MOVING, STOPPED, MALFUNCTION, DONE = range(7)
+ANYWHERE, ON_MAP, AT_WAYPOINT = range(3)  # where a hazard strikes; the last, only STOPPED trains
 FAR = 2**30  # an infinite distance, or a time that never comes
 
 
@@ -29,11 +30,13 @@ class Timetable(NamedTuple):
 
     start: jax.Array  # a configuration; 0 for padding
     target: jax.Array  # an index into the tables by target, which trains share
-    target_cell: jax.Array
+    target_cell: jax.Array  # -1 if it can never arrive
     max_speed: jax.Array
     start_speed: jax.Array
+    start_status: jax.Array
+    start_breakdown: jax.Array
     earliest_departure: jax.Array
-    latest_arrival: jax.Array
+    latest_arrival: jax.Array  # floats if any is fractional, as with the times of stops
 
 
 class Stops(NamedTuple):
@@ -43,8 +46,19 @@ class Stops(NamedTuple):
     earliest_departure: jax.Array  # [maps, trains, stops]
 
 
+class Hazards(NamedTuple):
+    """Further sources of breakdowns, which few files have. All but the last are [maps, hazards]."""
+
+    odds: jax.Array  # uint32, as in `Rules`
+    shortest: jax.Array
+    spread: jax.Array  # the longest less the shortest
+    earliest: jax.Array
+    where: jax.Array
+    waypoints: jax.Array  # [maps, trains, most] configurations
+
+
 class Rules(NamedTuple):
-    """Each is [maps]."""
+    """Each is [maps], but for the hazards."""
 
     step_limit: jax.Array
     cell_length: jax.Array  # speeds and progress are whole numbers of 1 / cell_length
@@ -53,6 +67,7 @@ class Rules(NamedTuple):
     breakdown_odds: jax.Array  # uint32: the chance per train and step, times 2**32
     shortest_breakdown: jax.Array
     longest_breakdown: jax.Array
+    hazards: Hazards
 
 
 class Branch(NamedTuple):
@@ -70,7 +85,7 @@ class Branch(NamedTuple):
     trailing_switch: jax.Array  # an offset
     end: jax.Array  # an offset; infinite if it loops or breaks off
     distance: jax.Array  # from its end to the target
-    children: jax.Array  # [2 or 3] each 4 * branch + side (0 left, 1 forward, 2 right), or 0
+    children: jax.Array  # [2 or 3] each 4 * branch + side (left, forward, right, back), or 0
 
 
 class Branches(NamedTuple):

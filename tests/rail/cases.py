@@ -1,11 +1,24 @@
 """What the live checks and the recorded traces play."""
 
+import dataclasses
 from fractions import Fraction
 
 import numpy as np
 
 from jaxmarl.envs.rail.scenario import Scenario, Stop, Train
-from jaxmarl.envs.rail.track import DIAMOND, LEGAL_CODES, Network, neighbour, opposite, sides_of
+from jaxmarl.envs.rail.track import (
+    DIAMOND,
+    STANDARD_CODES,
+    Network,
+    can_turn_back_at_switch,
+    neighbour,
+    opposite,
+    rotations,
+    sides_of,
+)
+
+# With the three-way switches and double curves that Flatland's own files have.
+REAL_CODES = STANDARD_CODES | rotations("SN SW SE", "SW NE")
 
 # Every coefficient differs from its default, and from the others.
 ODD_REWARDS = {
@@ -35,7 +48,7 @@ def tangle(seed, size=6, num_trains=10):
     """
     rng = np.random.default_rng(seed)
     by_sides = {}
-    for code in sorted(LEGAL_CODES):
+    for code in sorted(REAL_CODES):
         by_sides.setdefault(tuple(sides_of(code)), []).append(code)
     inner = [(row, column) for row in range(1, size + 1) for column in range(1, size + 1)]
     sides = {cell: set() for cell in inner}
@@ -78,3 +91,26 @@ def tangle(seed, size=6, num_trains=10):
     diamonds = frozenset(cell for cell in inner if grid[cell] == DIAMOND and rng.random() < 0.7)
     trains = tuple(train() for _ in range(rng.integers(2, num_trains + 1)))
     return Scenario(f"tangle {seed}", grid, trains, 50, level_free=diamonds)
+
+
+def wild_tangle(seed):
+    """A tangle with arbitrary codes, targets of several cells, and trains that begin broken."""
+    tame, rng = tangle(seed), np.random.default_rng([seed, 1])
+    grid = tame.grid.copy()
+    for cell in map(tuple, np.argwhere(grid)):
+        code = int(grid[cell] ^ 1 << rng.integers(16))
+        code = code if rng.random() < 0.7 else code & int(rng.integers(2**16))
+        if rng.random() < 0.3 and not can_turn_back_at_switch(code):
+            grid[cell] = code
+    cells = [tuple(cell) for cell in np.argwhere(tame.grid).tolist()]
+
+    def changed(train):
+        others = [(cells[rng.integers(len(cells))], int(rng.integers(4))) for _ in range(3)]
+        return train._replace(
+            other_targets=tuple(others[: rng.integers(4)]),
+            latest_arrival=train.latest_arrival - rng.integers(8) / 4,
+            start_status=int(rng.integers(3)),
+            start_breakdown=int(rng.choice([0, 0, 4])),
+        )
+
+    return dataclasses.replace(tame, grid=grid, trains=tuple(map(changed, tame.trains)))

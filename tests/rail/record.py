@@ -6,10 +6,9 @@ import numpy as np
 
 from jaxmarl.envs.rail.reader import read_scenario
 from jaxmarl.envs.rail.settings import RailOptions
-from jaxmarl.envs.rail.track import LEGAL_CODES
 
 from . import reference
-from .cases import TRACES, tangle
+from .cases import REAL_CODES, TRACES, tangle
 from .helpers import DATA
 
 
@@ -21,8 +20,8 @@ def play(name):
 
 def moves():
     """[codes, headings, actions] the heading with which a train leaves a cell, or -1."""
-    table = np.full((len(LEGAL_CODES), 4, 5), -1, np.int8)
-    for index, code in enumerate(sorted(LEGAL_CODES)):
+    table = np.full((len(REAL_CODES), 4, 5), -1, np.int8)
+    for index, code in enumerate(sorted(REAL_CODES)):
         grid = np.full((3, 3), 0x8421, np.uint16)
         grid[1, 1] = code
         rail = reference.RailGridTransitionMap(3, 3, grid=grid)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 import sys
 import warnings
 from unittest import mock
@@ -25,7 +26,9 @@ from flatland.envs.rail_grid_transition_map import RailGridTransitionMap
 from flatland.envs.rail_trainrun_data_structures import Waypoint
 from flatland.envs.rewards import DefaultRewards
 from flatland.envs.step_utils.speed_counter import SpeedCounter
+from flatland.envs.step_utils.states import TrainState
 
+from jaxmarl.envs.rail.limits import MAX_STEPS
 from jaxmarl.envs.rail.track import Network
 
 REWARD_OPTIONS = (
@@ -83,6 +86,7 @@ def write(scenario, path):
     env._max_episode_steps = scenario.step_limit
     for handle, train in enumerate(scenario.trains):
         targets = [(train.target, heading) for heading in train.target_headings]
+        targets += train.other_targets
         calls = [[(train.start, train.heading)], *(stop.platforms for stop in train.stops), targets]
         departures = [stop.earliest_departure for stop in (train, *train.stops)]
         arrivals = [stop.latest_arrival for stop in (*train.stops, train)]
@@ -98,6 +102,8 @@ def write(scenario, path):
             waypoints_latest_arrival=[None, *arrivals],
             speed_counter=SpeedCounter(speed, train.max_speed),
         )
+        agent.state_machine.set_state(TrainState(train.start_status))
+        agent.malfunction_handler.malfunction_down_counter = train.start_breakdown
         env.agents.append(agent)
     return save(env, path)
 
@@ -107,7 +113,8 @@ def load(path, options):
     rewards = DefaultRewards(**{name: getattr(options, name) for name in REWARD_OPTIONS})
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         env, _ = RailEnvPersister.load_new(path, rewards=rewards)
-        if env._max_episode_steps is None:  # Files from before Flatland 3 only run after a reset.
+        # Files from before Flatland 3, and a few odd ones, only run after a reset.
+        if any(a.current_configuration or a.handle != i for i, a in enumerate(env.agents)):
             env.reset()
     env.acceleration_delta, env.braking_delta = options.speed_changes
     return env
@@ -135,7 +142,9 @@ class MixedPlay:
     def __init__(self, scenario, rng):
         self.network, self.rng = Network(scenario.grid), rng
         self.noise = rng.choice([0, 0.03, 0.03, 0.15, 0.4, 1], len(scenario.trains))
-        self.calls = [[s.platforms[0][0] for s in train.stops] for train in scenario.trains]
+        self.calls = [
+            [s.platforms[0][0] for s in train.stops if s.platforms] for train in scenario.trains
+        ]
 
     def __call__(self, env):
         actions = shortest_path_actions(env)
@@ -174,7 +183,7 @@ def _trees(builder, handles):
     for handle in handles:
         try:
             node = builder.get(handle)
-        except IndexError:  # The track leaves the map at its bottom or right edge.
+        except (IndexError, StopIteration):  # The track leaves the map, or there is no target.
             raw.append(np.full(np.shape(_rows(None, depth)), np.nan))
             normalised.append(raw[-1].ravel())
             continue
@@ -214,7 +223,9 @@ def record(env, policy, rng, depth=2, breakdown_rate=0.01, max_steps=None):
             }
             steps.append(step | _trees(builder, handles))
     trace = {name: np.array([step[name] for step in steps]) for name in steps[0]}
+    given = env._max_episode_steps
+    limit = math.ceil(min(MAX_STEPS if given is None else max(given, 1), MAX_STEPS))
     score = env.rewards.normalize(
-        *trace["reward"].sum(0), num_agents=len(handles), max_episode_steps=env._max_episode_steps
+        *trace["reward"].sum(0), num_agents=len(handles), max_episode_steps=limit
     )
     return trace | first | {"score": np.array(score)}

@@ -8,6 +8,7 @@ import importlib
 import importlib.metadata
 import itertools
 import os
+import pickle
 import random
 from fractions import Fraction
 from unittest import mock
@@ -24,7 +25,8 @@ from jaxmarl.envs.rail.scenario import as_fraction
 from jaxmarl.envs.rail.settings import RailOptions
 from jaxmarl.envs.rail.track import DIAMOND, STANDARD_CODES, sides_of
 
-from .cases import GENTLE, ODD_REWARDS, TRACES, tangle
+from .cases import GENTLE, ODD_REWARDS, TRACES, tangle, wild_tangle
+from .files import CASES
 from .helpers import DATA, SHARED, assert_replays, play_pool
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -145,6 +147,83 @@ def test_tangles(reference, tmp_path, rules):
     seeds = range(1000 * len(rules), 1000 * len(rules) + 20 * SCALE)
     paths = [reference.write(tangle(seed), tmp_path / f"{seed}.pkl") for seed in seeds]
     compare(reference, envs.make("rail", scenarios=tmp_path, **ODD_REWARDS, **rules), paths)
+
+
+def test_wild_tangles(reference, tmp_path):
+    paths = [reference.write(wild_tangle(n), tmp_path / f"{n}.pkl") for n in range(30 * SCALE)]
+    compare(reference, envs.make("rail", scenarios=tmp_path, **ODD_REWARDS), paths)
+
+
+@pytest.fixture(scope="module")
+def odd_files(tmp_path_factory):
+    """The paths by the name of the case, and a world of them all."""
+    folder, paths = tmp_path_factory.mktemp("odd"), {}
+    for index, (name, case) in enumerate(CASES.items()):
+        paths[name] = case.write(folder / f"{index}.{'mpk' if 'msgpack' in name else 'pkl'}")
+    return paths, envs.make("rail", scenarios=folder, **ODD_REWARDS)
+
+
+def test_odd_files(reference, odd_files):
+    paths, env = odd_files
+    compare(reference, env, list(paths.values()), max_steps=100)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_odd_files_with_their_own_breakdowns(reference, odd_files, name):
+    (paths, env), rng = odd_files, np.random.default_rng(0)
+    for _ in range(3):
+        theirs, (state, _) = reference.load(paths[name], env), env.reset_to(list(CASES).index(name))
+        for action in rng.choice([2, 2, 2, 3, 4], 30).tolist():
+            _, reward, done, info = theirs.step({0: action})
+            state, out = env.step(jax.random.key(0), state, np.array([action]))
+            ours = state.status[0], state.malfunction[0], out.done
+            assert ours == (info["state"][0], info["malfunction"][0], done["__all__"])
+            assert out.reward[0] == pytest.approx(float(reward[0]))
+            if out.done:
+                break
+
+
+@pytest.mark.parametrize("observation", ["routes", "tree"])
+def test_odd_files_are_observed_alike_when_live(reference, odd_files, observation):
+    from jaxmarl.envs.rail.live import Dispatcher
+
+    def digest(obs):
+        return 1000 * obs.agents @ np.linspace(1, 2, obs.agents.shape[1])
+
+    env = odd_files[1].replace(observation=observation)
+    dispatcher = Dispatcher(env.to_mapping(), digest)
+    for index, (name, path) in enumerate(odd_files[0].items()):
+        if name.startswith(("target", "start", "broken", "fractional times", "crossings")):
+            ours = float(digest(env.reset_to(index)[1])[0])
+            assert dispatcher(reference.load(path, env))[0] == pytest.approx(ours, abs=1.1), name
+
+
+@pytest.mark.parametrize("protocol", range(2, 6))  # Its compiled classes need 2 or more.
+def test_flatlands_own_objects_in_every_protocol(reference, tmp_path, protocol):
+    path = tmp_path / "level.pkl"
+    path.write_bytes(pickle.dumps(pickle.loads((DATA / "stops.pkl").read_bytes()), protocol))
+    reference.load(path, RailOptions()).step({})
+    ours, original = read_scenario(path), read_scenario(DATA / "stops.pkl")
+    for name in ("trains", "breakdowns", "level_free", "step_limit"):
+        assert getattr(ours, name) == getattr(original, name)
+
+
+def test_flatlands_own_conditional_breakdowns(reference, tmp_path):
+    from flatland.envs import malfunction_effects_generators as effects
+
+    env = reference.load(DATA / "stops.pkl", RailOptions())
+    env.effects_generator = effects.IntermediateStopMalfunctionEffectsGenerator(50, 3, 3, 40)
+    theirs = reference.load(reference.save(env, tmp_path / "level.pkl"), RailOptions())
+    ours = envs.make("rail", scenarios=tmp_path)
+    policy = reference.MixedPlay(*ours.maps(), np.random.default_rng(0))
+    state, hits = ours.reset_to(0)[0], 0
+    while not theirs.dones["__all__"]:
+        actions = policy(theirs)
+        *_, info = theirs.step(dict(enumerate(actions)))
+        state, _ = ours.step(jax.random.key(0), state, np.array(actions))
+        assert state.malfunction.tolist() == list(info["malfunction"].values())
+        hits += state.malfunction.tolist().count(3)
+    assert hits > 0
 
 
 @pytest.mark.parametrize("source", ["wheel", "shared"])

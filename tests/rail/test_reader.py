@@ -16,12 +16,14 @@ import pytest
 
 from jaxmarl import envs
 from jaxmarl.envs import InputError
-from jaxmarl.envs.rail import decoding, reader
-from jaxmarl.envs.rail.decoding import Record, decode
+from jaxmarl.envs.rail import reader, records
+from jaxmarl.envs.rail.decoding import decode
 from jaxmarl.envs.rail.reader import ScenarioWarning, find_files, read_scenario
+from jaxmarl.envs.rail.records import Record
 from jaxmarl.envs.rail.scenario import Train
 from jaxmarl.envs.rail.track import EAST, NORTH
 
+from .files import CASES
 from .helpers import DATA, grid_of, world
 
 GRID = grid_of("╶───╴", "").tolist()
@@ -60,7 +62,7 @@ def test_old_speeds_and_numpy_numbers(read):
     ("agent", "message"),
     [
         ([[0, 1], NORTH, [0, 3]], "can never depart"),
-        ([[0, 1], EAST, [0, 3], 0, {"speed": 0.5}], "runs at speed 1, not 1/2"),
+        ([[0, 1], EAST, [0, 3], 0, {"speed": 0.5}], "runs at speed 1, not 0.5"),
         ([[0, 1], EAST, [0, 3], 0, {"speed": 1}, {"malfunction_rate": 30}], "has no effect"),
     ],
 )
@@ -118,8 +120,9 @@ def test_nothing_in_a_file_is_run(read, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)
 
-    with refused(r"it names '\w+\.mkdir'"):
+    with refused(r"the grid must be a list, not <\w+\.mkdir>"):
         read(pickle.dumps({"grid": Trap()}))
+    assert read(pickle.dumps(OLD | {"notes": Trap()})).grid.tolist() == GRID
     # Importing Flatland makes msgpack unpickle arrays like this one.
     with contextlib.suppress(ImportError):
         __import__("flatland.envs.persistence")
@@ -138,32 +141,31 @@ BAD = {
     "neither a pickle nor msgpack": b"\x89PNG\r\n",
     "pickle is truncated": MODERN[:5000],
     "msgpack data is truncated": msgpack.packb(OLD)[:-3],
-    "more data after the end": MODERN + b".",
+    "more data after its end": msgpack.packb(OLD) + b".",
     "it has no grid": pickle.dumps([1, 2]),
-    "protocol 2": pickle.dumps(OLD, 2),
-    "entry that we do not know: 'weather'": OLD | {"weather": "snow"},
-    "illegal track at row 0, column 1: 0xffff": OLD | {"grid": [[0, 0xFFFF]]},
+    "protocol 6": b"\x80\x06N.",
+    "instruction BINPERSID, which needs data from elsewhere": b"\x80\x04NQ.",
+    "column 1 must be a whole number from 0 to 65,535": OLD | {"grid": [[0, 0x10000]]},
     "track at row 0, column 0 must be a whole number": OLD | {"grid": [["a"]]},
     "row 1 of the grid must have 5 items": OLD | {"grid": [GRID[0], [0]]},
     "the grid must have 1 to 512 items, not 513": OLD | {"grid": [[0]] * 513},
     "more than 50,000 rail cells": OLD | {"grid": [[0x8421] * 224] * 224},
     "trains must have 1 to 1,024 items, not 0": {"grid": GRID},
     "not 1,025": OLD | {"agents_static": OLD["agents_static"] * 1025},
-    "train 0: its start, row 1 and column 1, is off the rails": with_train([1, 1], 1, [0, 3]),
-    "its start, row -2 and column 1, is off the rails": with_train([-2, 1], 1, [0, 3]),
-    "its target, row 0 and column 9, is off the rails": with_train([0, 1], 1, [0, 9]),
+    "train 0: its start, row -2 and column 1, is off the map": with_train([-2, 1], 1, [0, 3]),
     "its heading must be": with_train([0, 1], 4, [0, 3]),
-    "its speed must be a number from 0 to 1": with_train([0, 1], 1, [0, 3], 0, {"speed": 2}),
-    "not nan": with_train([0, 1], 1, [0, 3], 0, {"speed": float("nan")}),
+    "speed must be a number from 0 to 1": with_train([0, 1], 1, [0, 3], 0, {"speed": 2}, {}),
+    "not nan": with_train([0, 1], 1, [0, 3], 0, {"speed": float("nan")}, {}),
     "middle of an episode": OLD | {"elapsed_steps": 3},
     "max_episode_steps must be": OLD | {"max_episode_steps": 10**9},
     "the longest malfunction must be": OLD | {"malfunction": [0.1, 5, 4]},
-    "plain malfunctions, not 'my.Storm'": OLD | {"effects_generator": {"cls": "my.Storm"}},
+    "Flatland's own, not 'my.Storm'": OLD | {"effects_generator": {"cls": "my.Storm"}},
     # Each of these would take Python's own unpickler gigabytes, years or its stack.
     "has no grid": b"\x80\x04Nr\xff\xff\xff\x7f.",
     "truncated or damaged": b"\x80\x04\x8e" + (2**50).to_bytes(8, "little"),
-    "keys are neither": b"\x80\x04})" + b"q\x00h\x00\x86" * 200 + b"Ns.",
+    "scenario: it has no grid": b"\x80\x04})" + b"q\x00h\x00\x86" * 200 + b"Ns.",
     "not a Flatland scenario": b"\x80\x04)" + b"\x85" * 50_000 + b".",
+    "more than 2,000,000 values": b"\x81\xa1a" + b"\xdd\x00\x10\x00\x00" * 2 + bytes(2**21),
     "data is truncated or damaged": b"\x81\xa1a" + b"\x91" * 50_000,
 }
 
@@ -175,7 +177,7 @@ def test_a_bad_file_is_named_with_its_fault(read, message):
 
 
 def test_limits_on_files(read, monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_FILE_VALUES", 10)
+    monkeypatch.setattr(records, "MAX_FILE_VALUES", 10)
     for data in (MODERN, OLD):
         with refused("it holds more than"):
             read(data)
@@ -205,6 +207,7 @@ def test_paths(tmp_path):
             envs.make("rail", scenarios=[tmp_path / "b.mpk", tmp_path / name])
 
 
+FUZZED = ("protocol 0", "protocol 2", "grid by columns, protocol 5", "msgpack array")
 FUZZ_ROUNDS = 400 * int(os.environ.get("RAIL_SCALE", "1"))
 
 
@@ -220,7 +223,13 @@ def survives(make_scenario):
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
-    "original", [(DATA / "tangle.pkl").read_bytes(), msgpack.packb(OLD)], ids=len
+    "original",
+    [
+        (DATA / "tangle.pkl").read_bytes(),
+        msgpack.packb(OLD),
+        *(CASES[name].file for name in FUZZED),
+    ],
+    ids=["tangle", "msgpack", *FUZZED],
 )
 def test_fuzzed_bytes(read, original):
     rng, outcomes = random.Random(0), set()

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from jaxmarl import envs
-from jaxmarl.envs.rail.track import DIAMOND, LEGAL_CODES, STANDARD_CODES, Network, neighbour
+from jaxmarl.envs.rail.track import DIAMOND, STANDARD_CODES, Network, neighbour
 
-from .cases import TRACES
+from .cases import REAL_CODES, TRACES
 from .helpers import DATA, assert_replays
 
 
@@ -33,9 +33,9 @@ def test_a_map_plays_alike_in_a_pool_of_other_sizes():
 
 
 def test_every_cell_heading_and_action():
-    assert (len(STANDARD_CODES), len(LEGAL_CODES)) == (30, 36)
+    assert (len(STANDARD_CODES), len(REAL_CODES)) == (30, 36)
     recorded = np.load(DATA / "moves.npz")["heading"]
-    for code, by_heading in zip(sorted(LEGAL_CODES), recorded, strict=True):
+    for code, by_heading in zip(sorted(REAL_CODES), recorded, strict=True):
         grid = np.full((3, 3), DIAMOND, np.uint16)
         grid[1, 1] = code
         network = Network(grid)
