@@ -4,8 +4,6 @@ import jax
 import jax.numpy as jnp
 
 from .types import (
-    ANYWHERE,
-    AT_WAYPOINT,
     DONE,
     FORWARD,
     LEFT,
@@ -13,7 +11,6 @@ from .types import (
     MALFUNCTION_OFF_MAP,
     MOVING,
     NOTHING,
-    ON_MAP,
     READY_TO_DEPART,
     RIGHT,
     STOP,
@@ -27,29 +24,15 @@ from .types import (
 
 def draw_breakdowns(pool: Pool, key: jax.Array, state: State) -> jax.Array:
     """[trains] the length of the breakdown that hits each train in this step, or 0."""
-    rules = jax.tree.map(lambda table: lookup(table, state.map), pool.rules)
-    shortest, spread = rules.shortest_breakdown, rules.longest_breakdown - rules.shortest_breakdown
-    length = _draw(key, state, rules.breakdown_odds, shortest, spread)
-    hazards = rules.hazards
-    for index in reversed(range(len(hazards.odds))):  # The first one to hit counts.
-        own_key, where = jax.random.fold_in(key, index), hazards.where[index]
-        hit = _draw(
-            own_key, state, hazards.odds[index], hazards.shortest[index], hazards.spread[index]
-        )
-        at_waypoint = (hazards.waypoints == state.configuration[:, None]).any(-1)
-        exposed = (
-            (where == ANYWHERE)
-            | ((where == ON_MAP) & state.on_map)
-            | ((where == AT_WAYPOINT) & (state.status == STOPPED) & at_waypoint)
-        )
-        begun = state.time + 1 >= hazards.earliest[index]
-        length = jnp.where(exposed & begun & (hit > 0), hit, length)
-    return length
+    shortest = lookup(pool.rules.shortest_breakdown, state.map)
+    spread = lookup(pool.rules.longest_breakdown, state.map) - shortest
+    return draw_lengths(key, state, lookup(pool.rules.breakdown_odds, state.map), shortest, spread)
 
 
-def _draw(
+def draw_lengths(
     key: jax.Array, state: State, odds: jax.Array, shortest: jax.Array, spread: jax.Array
 ) -> jax.Array:
+    """[trains] by the odds, a length from `shortest` to `shortest + spread`, or else 0."""
     # Given a hit the bits are still uniform, so the same draw picks the length.
     bits = jax.random.bits(key, state.status.shape, jnp.uint32)
     length = shortest + jax.lax.rem(bits, (spread + 1).astype(jnp.uint32)).astype(jnp.int32)

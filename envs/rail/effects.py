@@ -11,7 +11,7 @@ from .limits import MAX_BREAKDOWN, MAX_NESTING
 from .places import Warn
 from .records import Record
 from .scenario import Breakdowns, Hazard
-from .types import ANYWHERE, AT_WAYPOINT, ON_MAP
+from .types import ANYWHERE, AT_WAYPOINT, FAR, ON_MAP
 
 _PARAMETERS = ("malfunction_rate", "min_duration", "max_duration")
 _CONDITIONAL = (
@@ -140,16 +140,17 @@ def _conditional(given: dict[Any, Any]) -> Hazard:
     breakdowns = _parameters(_named(given))
     if not breakdowns.rate:
         return Hazard(Breakdowns())
-    if (most := given.get("max_num_malfunctions")) is not None:
-        if fields.clipped(most, "max_num_malfunctions") < 1:
-            return Hazard(Breakdowns())
-        raise InputError("it caps its breakdowns with max_num_malfunctions, which is not supported")
-    earliest = given.get("earliest_malfunction")
-    earliest = 0 if earliest is None else int(fields.clipped(earliest, "earliest_malfunction"))
+    earliest = _count(given, "earliest_malfunction", 0)
+    most = _count(given, "max_num_malfunctions", FAR)
     condition = given.get("condition")
     match given:
         case {"condition_pkg": str(module), "condition_cls": str(name)} if condition is None:
             condition = f"{module}.{name}"
     if condition is not None and _own_name(condition) != "on_map_state_condition":
         raise fields.fault("the condition of its breakdowns", "one of Flatland's own", condition)
-    return Hazard(breakdowns, max(earliest, 0), ANYWHERE if condition is None else ON_MAP)
+    return Hazard(breakdowns, earliest, ANYWHERE if condition is None else ON_MAP, most)
+
+
+def _count(given: dict[Any, Any], name: str, default: int) -> int:
+    value = given.get(name)
+    return default if value is None else max(0, int(fields.clipped(value, name)))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from ..base import AgentGroup, Baseline, DecisionWorld, Observation, Spec, StepOutput
 from ..options import InputError
-from . import dispatch, dynamics, observation, rewards, route_observation
+from . import dispatch, dynamics, hazards, observation, rewards, route_observation
 from .generator import generate
 from .pool import on_device, stack_tables
 from .reader import find_files, read_scenario
@@ -122,7 +122,8 @@ class Rail(RailOptions, DecisionWorld):
         return _reset(self, jnp.clip(jnp.asarray(index, jnp.int32), 0, count - 1))
 
     def step(self, key: jax.Array, state: State, actions: jax.Array) -> tuple[State, StepOutput]:
-        return self.step_with(state, actions, dynamics.draw_breakdowns(self.pool, key, state))
+        state, breakdowns = hazards.strike(self.pool, key, state)
+        return self.step_with(state, actions, breakdowns)
 
     def step_with(
         self, state: State, actions: jax.Array, breakdowns: jax.Array
@@ -226,6 +227,7 @@ def _reset(env: Rail, index: jax.Array) -> tuple[State, Observation]:
         malfunction=lookup(env.pool.timetable.start_breakdown, index),
         returns=jnp.zeros(start.shape, jnp.float32),
         visits=rewards.no_visits(env.pool),
+        strikes=hazards.no_strikes(env.pool),
     )
     return state, env.observe(state)
 

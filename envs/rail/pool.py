@@ -196,5 +196,6 @@ def _hazards(scenario: Scenario, network: Network) -> Hazards:
         spread=longest - shortest,
         earliest=_integers([each.earliest for each in hazards]),
         where=_integers([each.where for each in hazards]),
+        most=_integers([each.most for each in hazards]),
         waypoints=waypoints,
     )

@@ -24,6 +24,7 @@ from .track import Cell, can_turn_back_at_switch, code_at
 from .types import AT_WAYPOINT
 
 _SUFFIXES = (".pkl", ".mpk")
+_INDICES = frozenset(range(MAX_SIDE))  # of rows and columns; 2.0 is among them, as in Flatland
 _OLD_STEP_LIMIT = 100  # what Flatland's reset() gives a file that has none
 
 
@@ -191,4 +192,4 @@ def _crossings(value: Any, grid: np.ndarray, warn: Warn) -> frozenset[Cell]:
 
 
 def _is_index(value: Any) -> bool:
-    return isinstance(value, int | float | np.number) and 0 <= value < MAX_SIDE and value % 1 == 0
+    return isinstance(value, int | float | np.number) and fields.plain(value) in _INDICES

@@ -41,11 +41,12 @@ class Breakdowns(NamedTuple):
 
 
 class Hazard(NamedTuple):
-    """Breakdowns that may strike only from a certain step on, or in certain places."""
+    """Breakdowns that may strike only from a certain step on, in certain places, or so often."""
 
     breakdowns: Breakdowns
     earliest: int = 0
     where: int = ANYWHERE
+    most: int = FAR  # in one episode
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

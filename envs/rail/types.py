@@ -54,6 +54,7 @@ class Hazards(NamedTuple):
     spread: jax.Array  # the longest less the shortest
     earliest: jax.Array
     where: jax.Array
+    most: jax.Array  # breakdowns in an episode
     waypoints: jax.Array  # [maps, trains, most] configurations
 
 
@@ -132,6 +133,7 @@ class State(NamedTuple):
     malfunction: jax.Array  # [trains] steps of breakdown left
     returns: jax.Array  # [trains] the rewards so far
     visits: Visits | None
+    strikes: jax.Array | None = None  # [hazards] breakdowns caused; None if the pool has no hazard
 
     @property
     def on_map(self) -> jax.Array:

@@ -208,8 +208,9 @@ CASES = {
     "no condition": Case(
         content(**effects(effect("Conditional", **rates()))), {"breakdowns": _HIT}
     ),
-    "cap of 0": Case(
-        content(**effects(effect("Conditional", **rates(), max_num_malfunctions=0))), {}
+    "capped breakdowns": Case(
+        content(**effects(effect("Conditional", **rates(), max_num_malfunctions=2))),
+        {"hazards": (Hazard(_HIT, most=2),)},
     ),
     "late breakdowns": Case(
         content(**effects(effect("Conditional", **rates(), earliest_malfunction=4), plain(0))),

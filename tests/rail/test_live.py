@@ -208,11 +208,17 @@ def test_flatlands_own_objects_in_every_protocol(reference, tmp_path, protocol):
         assert getattr(ours, name) == getattr(original, name)
 
 
-def test_flatlands_own_conditional_breakdowns(reference, tmp_path):
+@pytest.mark.parametrize("kind", ["at stops", "capped"])
+def test_flatlands_own_conditional_breakdowns(reference, tmp_path, kind):
     from flatland.envs import malfunction_effects_generators as effects
 
     env = reference.load(DATA / "stops.pkl", RailOptions())
-    env.effects_generator = effects.IntermediateStopMalfunctionEffectsGenerator(50, 3, 3, 40)
+    env.effects_generator = {
+        "at stops": effects.IntermediateStopMalfunctionEffectsGenerator(50, 3, 3, 40),
+        "capped": effects.ConditionalMalfunctionEffectsGenerator(
+            50, 3, 3, 60, max_num_malfunctions=11, condition=effects.on_map_state_condition
+        ),
+    }[kind]
     theirs = reference.load(reference.save(env, tmp_path / "level.pkl"), RailOptions())
     ours = envs.make("rail", scenarios=tmp_path)
     policy = reference.MixedPlay(*ours.maps(), np.random.default_rng(0))

@@ -9,7 +9,7 @@ import pytest
 
 from jaxmarl import envs
 from jaxmarl.envs import InputError
-from jaxmarl.envs.rail.dynamics import draw_breakdowns
+from jaxmarl.envs.rail.hazards import strike
 from jaxmarl.envs.rail.pickles import interpret
 from jaxmarl.envs.rail.reader import find_files, read_scenario
 from jaxmarl.envs.rail.scenario import Breakdowns, Hazard, Train
@@ -82,6 +82,7 @@ GO = [FORWARD] * 7
         ("start on an empty cell", GO, [0, 1, 1, 1, 1, 1, 1], [0] * 7, 0),
         ("target off the map", GO, [0, 1, 3, 3, 3, 3, 3], [0] * 7, 0),
         ("two generators", GO, [2] * 7, [4, 3, 2, 1, 0, 4, 3], 0),
+        ("capped breakdowns", GO, [2] * 6 + [3], [2, 1, 0, 2, 1, 0, 0], 0),
         ("late breakdowns", GO, [0, 1, 3, 5, 5, 5, 5], [0, 0, 0, 2, 1, 0, 2], 0),
         ("breakdowns on the map", GO[:4], [0, 1, 3, 5], [0, 0, 0, 2], 0),
         ("breakdowns at stops", [*GO[:4], STOP, STOP], [0, 1, 3, 3, 4, 5], [0] * 5 + [2], 0),
@@ -122,8 +123,16 @@ def test_sources_of_breakdowns_draw_independently():
     sources = {"breakdowns": Breakdowns(half, 0, 0), "hazards": (Hazard(Breakdowns(half, 1, 2)),)}
     env = world(scenario(["╶──╴"], Train((0, 1), EAST, (0, 2)), **sources))
     state, keys = env.reset_to(0)[0], jax.random.split(jax.random.key(0), 20_000)
-    lengths = jax.vmap(lambda key: draw_breakdowns(env.pool, key, state))(keys)
+    lengths = jax.vmap(lambda key: strike(env.pool, key, state)[1])(keys)
     np.testing.assert_allclose(np.bincount(lengths.ravel()) / len(keys), [0.25] * 4, atol=0.015)
+
+
+def test_a_cap_on_breakdowns_spares_the_higher_indices():
+    trains = [Train((0, 1), EAST, (0, 2))] * 3
+    capped = Hazard(Breakdowns(files.ALWAYS, 2, 2), most=2)
+    env = world(scenario(["╶──╴"], *trains, hazards=(capped,)))
+    state, lengths = strike(env.pool, jax.random.key(0), env.reset_to(0)[0])
+    assert (lengths.tolist(), state.strikes.tolist()) == ([3, 3, 0], [2])
 
 
 def test_what_systems_and_editors_leave_in_a_folder_is_passed_over(tmp_path):
@@ -151,7 +160,6 @@ def conditional(**kwargs):
 
 
 REFUSED = {
-    "max_num_malfunctions, which is not supported": conditional(max_num_malfunctions=2),
     "condition .* Flatland's own, not 'my.rain'": conditional(condition="my.rain"),
     "0x0501, is a switch with a U-turn": files.with_cell(0x0501),
     "denominator of at most 10,000, not 0.666": files.train(speed=2 / 3, top_speed=2 / 3),
