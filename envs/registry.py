@@ -86,5 +86,7 @@ def source_of(name: str) -> list[Path]:
         return [Path(source).expanduser().resolve()] if source else []
     top, *rest = source.split(".")
     found = importlib.util.find_spec(top) if top and top != "__main__" else None
-    roots = (found.submodule_search_locations or [found.origin or ""]) if found else []
+    if found is None or found.origin in ("built-in", "frozen"):
+        return []
+    roots = found.submodule_search_locations or [found.origin or ""]
     return [Path(root, *rest).resolve() for root in roots]

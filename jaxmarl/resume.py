@@ -15,7 +15,7 @@ from .envs.base import DecisionWorld
 from .envs.host import HostWorld
 from .errors import say, warn
 from .saved_run import Provenance, require_named_code, spec_from_notes
-from .trees import differences, flatten, value_at
+from .trees import any_within, differences, flatten, value_at
 
 Notes = dict[str, Any]
 
@@ -48,7 +48,7 @@ def with_own_defaults(config: Config, folder: Path | None, restore: Path | None)
         return config  # It is another run, which `find_start` refuses.
     added = flatten(saved).keys() - flatten(notes["config"]).keys()
     given = config.choices.given
-    keys = [key for key in (*notes["defaulted"], *added) if not _is_within(given, key)]
+    keys = [key for key in (*notes["defaulted"], *added) if not any_within(given, key)]
     kept = {key: value_at(saved, key) for key in keys}
     if saved["total_steps"] == config.total_steps:  # Only an extension stretches the decay.
         own_decay = saved["algo"]["lr_decay_steps"]
@@ -128,11 +128,6 @@ def _still_defaulted(config: Config, notes: Notes) -> list[str]:
     return [*kept, *sorted(added)]
 
 
-def _is_within(keys: frozenset[str], section: str) -> bool:
-    """Whether any of these dotted keys is that one, or lies inside it."""
-    return any(f"{key}.".startswith(f"{section}.") for key in keys)
-
-
 def _written_config(folder: Path, config: Config) -> dict[str, Any]:
     """The config of a run that has no checkpoint."""
     try:
@@ -180,7 +175,7 @@ def _changes(saved: dict[str, Any], config: Config, also_allowed: set[str], stag
     return ", ".join(
         phrase
         for key, phrase in differences(old, new).items()
-        if not any(f"{key}.".startswith(f"{one}.") for one in allowed)
+        if not any(any_within([key], one) for one in allowed)
     )
 
 

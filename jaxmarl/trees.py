@@ -41,6 +41,11 @@ def _known_to(options: type[Options] | None, values: dict[str, Any]) -> dict[str
     return {key: values[key] for key in values if options is None or key in option_types(options)}
 
 
+def any_within(keys: Collection[str], section: str) -> bool:
+    """Whether any of these dotted keys is that one, or lies inside it."""
+    return any(f"{key}.".startswith(f"{section}.") for key in keys)
+
+
 def value_at(tree: Mapping[str, Any], key: str) -> Any:
     """The value or section under a dotted key, or None."""
     found: Any = tree
@@ -69,7 +74,7 @@ def built(build: Callable[[dict[str, Any]], T], tree: dict[str, Any], firm: Coll
     try:
         return build(tree)
     except NoEffect as idle:
-        if idle.key in firm or idle.key.startswith("stages."):
+        if any_within(firm, idle.key) or idle.key.startswith("stages."):
             raise
         return built(build, with_values(tree, {idle.key: idle.neutral}), {*firm, idle.key})
 

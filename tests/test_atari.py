@@ -15,8 +15,9 @@ from jaxmarl.algorithms.options import CONVOLUTIONS, Picture
 from jaxmarl.algorithms.vision import Eye
 from jaxmarl.envs import InputError
 from jaxmarl.envs.host.simulator import Simulator
-from jaxmarl.machine import size_of
-from jaxmarl.program import Program
+from jaxmarl.memory import size_of
+from jaxmarl.placement import Placement
+from jaxmarl.programs import program_for
 
 from .helpers import all_windows, assert_close, first_lane, saved_state
 
@@ -75,9 +76,9 @@ def test_gradients_summed_in_blocks_are_the_plain_ones(rows):
     assert_close(ours, plain, 1e-7)
 
 
-def test_the_replay_of_borders_settings_takes_under_2_gb(monkeypatch):
-    monkeypatch.setattr(jaxmarl.machine, "free_memory", lambda: 2**40)
-    shapes = Program(jaxmarl.load_config("atari")).shapes
+def test_the_replay_of_borders_settings_takes_under_2_gb():
+    config = jaxmarl.load_config("atari")
+    shapes = program_for(config, Placement.of(config)).shapes
     assert 262_144 * 84 * 84 < size_of(shapes.replay) < 1.9e9
     sizes = [leaf.size for leaf in jax.tree.leaves(shapes.learner.params)]
     assert sum(sizes) == 8224 + 32_832 + 36_928 + 3137 * 512 + 513 * 6

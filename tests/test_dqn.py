@@ -7,7 +7,7 @@ import pytest
 
 from jaxmarl.algorithms import dqn
 from jaxmarl.algorithms.base import Clock
-from jaxmarl.algorithms.mixers import MIXERS, MIXING_WIDTH
+from jaxmarl.algorithms.mixers import MIXING_WIDTH, QMIX
 from jaxmarl.algorithms.options import DQNOptions
 from jaxmarl.envs import AgentGroup, Environment, InputError, Observation, Spec, StepOutput
 from jaxmarl.program import Program
@@ -67,7 +67,7 @@ def test_dueling_centres_over_the_allowed_actions():
 
 
 def test_qmix_by_hand_and_monotonic():
-    mixer, values, state = MIXERS["qmix"], jnp.array([[1.0], [2.0]]), jnp.ones((1, 3))
+    mixer, values, state = QMIX(normalised=False), jnp.array([[1.0], [2.0]]), jnp.ones((1, 3))
     shapes = jax.eval_shape(mixer.init, KEY, values, state)
     params = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), shapes)
     layers = params["params"]
@@ -76,6 +76,10 @@ def test_qmix_by_hand_and_monotonic():
     layers["second"]["output"]["bias"][0, 0, 0] = -0.5
     layers["second_bias"]["output"]["bias"][...] = 7
     assert mixer.apply(params, values, state) == 0.5 * (2 * 1 + 3 * 2 + 1) + 7
+    # Normalised, the first hidden unit weighs the agents as 1 : e^5, and the other 31 evenly.
+    first = 2 * (1 + 2 * np.exp(5)) / (1 + np.exp(5)) + 1
+    expected = (np.exp(-0.5) * first + 31 * 3) / (np.exp(-0.5) + 31) + 7
+    assert QMIX(normalised=True).apply(params, values, state) == pytest.approx(expected)
 
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), shapes)

@@ -1,8 +1,8 @@
 """onnxruntime acts as `load_policy` does."""
 
+import dataclasses
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxmarl import algorithms
 from jaxmarl.envs import Observation
 from jaxmarl.onnx_export import to_onnx
 from jaxmarl.policy import Origin, Policy
+from jaxmarl.saved_run import spec_to_notes
 
 from .helpers import hosted, tiny
 
@@ -55,7 +56,8 @@ def random_policy(config):
         spread = 0.1 if leaf.shape[-2] == 1 else 2 / np.sqrt(leaf.shape[-2])
         return rng.normal(0, spread, leaf.shape).astype(np.float32)
 
-    return Policy(config.to_tree(), spec, jax.tree.map(draw, shapes), Origin(Path(), 0, 0))
+    notes = {"stage_config": config.to_tree(), "spec": spec_to_notes(spec)}
+    return Policy(notes, jax.tree.map(draw, shapes), Origin(None, 0, 0))
 
 
 def random_inputs(session):
@@ -85,6 +87,19 @@ def test_the_same_actions(name):
         for own, expected in zip(found, policy(observations).values(), strict=True):
             assert own[row].shape == np.shape(expected)
             np.testing.assert_allclose(own[row], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "maddpg"])
+def test_masks_of_several_heads(algo):
+    config = tiny(env={"name": "simple_reference"}, algo__name=algo)
+    policy = random_policy(config)
+    policy.spec = dataclasses.replace(policy.spec, masked=True)
+    session = onnxruntime.InferenceSession(to_onnx(policy).SerializeToString())
+    inputs, agents = random_inputs(session), policy.spec.names
+    seen, mask = (np.stack([inputs[x + end] for x in agents], 1) for end in ("", "/action_mask"))
+    found = np.stack(session.run(None, inputs), 1)
+    np.testing.assert_array_equal(found, policy.act(Observation(seen, mask, mask.any(-1))))
+    assert np.take_along_axis(mask, found[..., None], -1).all()
 
 
 def test_a_rail_policy_picks_among_the_offered_choices():

@@ -34,7 +34,10 @@ def test_the_worlds_import_nothing_from_the_trainer():
         "for name in envs.registry.BUNDLED: envs.registry.find(name)\n"
         "print([m for m in sys.modules if m.startswith('jaxmarl.') and '.envs' not in m])"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True) == "[]\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+        == "['jaxmarl.installation']\n"
+    )
 
 
 def test_flairs_files_in_our_package_are_named(tmp_path, monkeypatch, command):

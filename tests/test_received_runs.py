@@ -52,8 +52,12 @@ def test_code_inside_the_folder_that_was_opened_is_not_run(sent, has_run, comman
 
 
 def test_the_code_of_an_unpacked_run_is_not_run_wherever_it_lies(sent, has_run, command, tmp_path):
+    def earlier(entry):  # An archive is older than the moment at which it is unpacked.
+        entry.mtime -= 10
+        return entry
+
     with tarfile.open(tmp_path / "run.tar", "w") as archive:
-        archive.add(sent / "run", "run", filter=lambda entry: entry.replace(mtime=entry.mtime - 9))
+        archive.add(sent / "run", "run", filter=earlier)
     with tarfile.open(tmp_path / "run.tar") as archive:
         archive.extractall(tmp_path, filter="data")
     run = tmp_path / "run"

@@ -65,7 +65,7 @@ def test_transitions_run_from_one_decision_of_a_train_to_its_next(run):
 
 
 def test_a_replay_that_wraps_within_an_episode_keeps_every_trains_last_transition():
-    config = rail_config(num_envs=16).with_values({"replay.capacity": 4 * 16 * 7})
+    config = rail_config(num_envs=16, algo__epsilon_start=0.5).with_values({"replay.capacity": 4 * 16 * 7})
     program = Program(config)
     program.compile()
     state, closed, laps = program.init(), 0, 0
@@ -104,7 +104,7 @@ def test_logs_and_exact_resume(run, tmp_path):
     assert sum(
         line[f"train/action/{name}"] for name in ("stop", "route", "other")
     ) == pytest.approx(1)
-    assert 0.9 < line["train/epsilon"] < 1
+    assert 0.19 < line["train/epsilon"] < 0.2
     folder = shutil.copytree(run.workdir, tmp_path / "run")
     shutil.rmtree(folder / "checkpoints" / "6000")
     jaxmarl.train(rail_config(), folder)
