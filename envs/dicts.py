@@ -26,7 +26,8 @@ class Translator:
         members = [(name, group) for group in spec.groups for name in group.names]
         self._agents = {name: (row, group) for row, (name, group) in enumerate(members)}
         self._bounds = {id(g): (np.asarray(g.low), np.asarray(g.high)) for g in spec.groups}
-        self._shape, self._kinds = spec.obs_shape, {kind_of(name) for name in self._agents}
+        self._shape, self._dtype = spec.obs_shape, np.dtype(spec.obs_dtype)
+        self._kinds = {kind_of(name) for name in self._agents}
 
     def of_agents(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
         """Without entries that are no agent's, such as a common state. A stranger is refused."""
@@ -38,7 +39,7 @@ class Translator:
 
     def observation(self, observations: Mapping[Any, Any], infos: Any = None) -> Observation:
         """NumPy arrays from the agents' entries. Those left out are zero, and not active."""
-        rows = np.zeros((len(self._agents), *self._shape), self.spec.obs_dtype)
+        rows = np.zeros((len(self._agents), *self._shape), self._dtype)
         mask, active = self._unmasked.copy(), np.zeros(len(rows), bool)
         for name, seen in observations.items():
             row, group = self._agents[str(name)]
@@ -62,15 +63,11 @@ class Translator:
                 raise InputError(f"{name} observes {reprlib.repr(given)}, outside its space")
         if values.shape != group.obs_shape:
             raise InputError(f"{name} should observe shape {group.obs_shape}, not {values.shape}")
-        with np.errstate(invalid="ignore", over="ignore"):
-            stored = values.astype(self.spec.obs_dtype, copy=False)
-        if stored.dtype.kind == "f":
-            if not np.isfinite(stored).all():
-                raise InputError(f"The observation of {name} is NaN or infinite")
-        elif stored is not values and (stored != values).any():
-            odd = values[stored != values][0]
-            raise InputError(f"{name} observes {odd}, which its {stored.dtype} space cannot hold")
-        return stored.ravel()
+        if values.dtype != self._dtype:
+            values = _converted(name, values, self._dtype)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise InputError(f"The observation of {name} is NaN or infinite")
+        return values.ravel()
 
     def own_observations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """[..., agents, *spec.obs_shape] -> each agent's part, without padding."""
@@ -110,6 +107,16 @@ def _numbers(given: Any, what: str) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise InputError(f"{what} must be an array of numbers, not {reprlib.repr(given)}")
     return values
+
+
+def _converted(name: Any, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Floats may be rounded, but whole numbers must stay as they are."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        stored = values.astype(dtype)
+    if dtype.kind != "f" and (stored != values).any():
+        odd = values[stored != values][0]
+        raise InputError(f"{name} observes {odd}, which its {dtype} space cannot hold")
+    return stored
 
 
 def _allowed(name: Any, given: Any, group: AgentGroup) -> np.ndarray:

@@ -83,9 +83,9 @@ class Checkpoint:
         marker = self.path / MARKER
         with self._reading():
             status = marker.stat()
-            committed = ocp.checkpointables_metadata(self.path).commit_timestamp_nsecs / 1e9
+            committed = ocp.checkpointables_metadata(self.path).commit_timestamp_nsecs or 0
         untouched = abs(status.st_ctime - status.st_mtime) < 1
-        on_time = abs(status.st_ctime - committed) < CLOCK_SKEW_SECONDS
+        on_time = abs(status.st_ctime - committed / 1e9) < CLOCK_SKEW_SECONDS
         return untouched and on_time and status.st_uid == os.geteuid()
 
     def load(self, item: str, like: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from . import workdir
 from .config import Config
 from .envs import InputError
 from .envs.arguments import Typed, frozen
@@ -32,8 +33,17 @@ def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Conf
     """
     if isinstance(source, Config) and not overrides:
         return source
-    # An override of a section may leave one of the source's own options without effect.
-    return overridden(source, overrides or {}, yields=any("." in key for key in overrides or ()))
+    # An override of a section may leave one of the source's own options without effect, and so
+    # may a later release in the config that a run has saved.
+    yields = any("." in key for key in overrides or ()) or _is_saved_config(source)
+    return overridden(source, overrides or {}, yields)
+
+
+def _is_saved_config(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = Path(source).expanduser()
+    return path.name == workdir.CONFIG and workdir.holds_run(path.parent)
 
 
 def overridden(source: Any, overrides: Mapping[str, Any], yields: bool) -> Config:

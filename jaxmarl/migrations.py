@@ -45,6 +45,10 @@ def _from_format_2(notes: Notes) -> Notes:
         teams.setdefault(group["team"], []).extend(group["names"])
     several_agents = sum(map(len, teams.values())) > 1
 
+    for number, stage in enumerate(notes["config"]["stages"]):
+        if (stage["algo"] or {}).get("mixer") == "qmix":
+            stage["algo"]["mixer_weights"] = "absolute"
+            defaulted.add(f"stages.{number}.algo.mixer_weights")
     for tree in (notes["config"], notes["stage_config"]):
         env, algo = tree["env"], tree["algo"]
         if algo.get("mixer") == "qmix":

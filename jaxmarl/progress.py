@@ -50,6 +50,7 @@ class Progress:
 
     def close(self) -> None:
         self._closed.set()
+        self.bar.leave = self.step > self.first_step
         self.bar.close()
 
     def _print_line(self, *figures: str) -> None:

@@ -207,15 +207,19 @@ class Runner:
             warn("The steps end within the warm-up (algo.warmup_steps), so nothing is learned.")
         episodes = describe_episodes(training.evaluator.env, training.evaluator.episodes)
         say(f"Evaluation plays {episodes}. Returns are means per agent.")
-        say(f"Random play gets {figure(training.random_return())}.")
+        self.journal.follow(self.step, self.stage_end)  # In a slow simulator this takes a while.
+        baseline = training.random_return()
         if self.rescore:
             best, self.rescore = self.history.best_policies, False
             self.history.rescore(training.evaluate(best, best))
+        self.journal.pause()
+        say(f"Random play gets {figure(baseline)}.")
         self.journal.follow(self.step, self.stage_end)
         if self._owes_line:
             self._log(evaluate=True)
-        length = 1
-        while not self.stage_over and not self.stop_asked:
+        length, first_step = 1, self.step
+        # Even if those scores end the stage, it takes a step whose checkpoint can hold them.
+        while self.step == first_step or not (self.stage_over or self.stop_asked):
             if self.profile and training.iteration > training.config.warmup_iterations:
                 self._trace()
             else:

@@ -116,7 +116,8 @@ def test_an_old_qmix_run_learns_on_as_its_own_release_did(tmp_path, command):
 def test_an_old_run_with_options_that_are_now_refused_opens(tmp_path, command):
     run = old_run("idle", tmp_path)
     assert command("eval", run, "--episodes=1")[0] == 0
-    assert "Resuming" in command("train", f"--workdir={run}", "--config.total_steps=84")[1]
+    config = jaxmarl.load_config(run / "config.yaml", {"total_steps": 84})
+    assert jaxmarl.train(config, run).step == 84
 
 
 def test_a_changed_counter_in_format_2_is_damage(tmp_path):

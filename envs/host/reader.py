@@ -12,6 +12,7 @@ from ..options import InputError
 from .adapters import last_observation
 
 EVERYONE = "__all__"  # RLlib's key for the end of the whole episode
+_LARGEST = float(np.finfo(np.float32).max)
 _RESET = ("observations", "infos")
 _STEP = ("observations", "rewards", "terminations", "truncations", "infos")
 
@@ -38,7 +39,8 @@ class Reader:
     def marked(self, agents: Iterable[Any]) -> np.ndarray:
         """[agents] bool."""
         marks = np.zeros(len(self._rows), bool)
-        marks[[self._rows[agent] for agent in agents]] = True
+        for agent in agents:
+            marks[self._rows[agent]] = True
         return marks
 
     def reset(self, result: Any, agents: Iterable[Any]) -> Any:
@@ -99,7 +101,7 @@ class Reader:
         for agent, given in rewards.items():
             if agent in self._rows:
                 value = _scalar(given, f"The reward of {agent}")
-                if not abs(value) <= np.finfo(np.float32).max:
+                if not abs(value) <= _LARGEST:
                     raise InputError(f"The reward of {agent} is NaN or infinite")
                 reward[self._rows[agent]] = value
             elif unpaid := [one for one in self.live if one not in rewards]:
@@ -134,7 +136,7 @@ def _dicts(result: Any, method: str, names: tuple[str, ...]) -> list[Mapping[Any
         )
     parts: list[Any] = [*result[:-1], {} if result[-1] is None else result[-1]]
     for name, part in zip(names, parts, strict=True):
-        if not isinstance(part, Mapping):
+        if not isinstance(part, (dict, Mapping)):  # The first is much quicker to check.
             raise InputError(f"The {name} must be a dict by agent, not {reprlib.repr(part)}")
     return parts
 
@@ -146,8 +148,8 @@ def _observation_of(agent: Any, observations: Mapping[Any, Any]) -> Any:
 
 
 def _scalar(given: Any, what: str) -> float:
-    if isinstance(given, float | int):
-        return given
+    if isinstance(given, (float, int, np.number, np.bool_)):
+        return float(given)
     value = np.asarray(given, dtype=object)
     if value.size != 1 or not isinstance(value.item(), float | int | np.number | np.bool_):
         raise InputError(f"{what} must be one number, not {reprlib.repr(given)}")

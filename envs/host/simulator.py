@@ -1,7 +1,6 @@
 """One simulator, speaking in the padded arrays of the JAX worlds."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -49,8 +48,7 @@ class Simulator:
     def reset(self, seed: int) -> Observation:
         self._time = 0
         result = self.env.reset(seed=int(seed))
-        with self._reading():
-            obs = self.reader.reset(result, self.env.agents)
+        obs = self._read(self.reader.reset, result)
         self._present = np.array(obs.active)
         return obs._replace(agents=self._stack.begin(obs.agents))
 
@@ -60,8 +58,7 @@ class Simulator:
         acted = reader.marked(reader.live)
         result = self.env.step(reader.translator.own_actions(actions, reader.live))
         self._time += 1
-        with self._reading():
-            obs, reward, goes_on, infos = reader.step(result, self.env.agents)
+        obs, reward, goes_on, infos = self._read(reader.step, result)
         over = not reader.live or self._time >= self.world.max_cycles
         live = reader.marked(() if over else reader.live)
 
@@ -87,10 +84,9 @@ class Simulator:
         means = (np.mean([info[key] for info in infos.values()]) for key in self.world.reported)
         return tuple(map(np.float32, means))
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _read(self, read: Callable[[Any, Any], Any], result: Any) -> Any:
         try:
-            yield
+            return read(result, self.env.agents)
         except InputError as error:
             when = f"step {self._time}" if self._time else "the start"
             raise SimulatorError(f"The simulator erred at {when} of an episode: {error}.") from None

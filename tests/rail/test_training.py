@@ -65,11 +65,13 @@ def test_transitions_run_from_one_decision_of_a_train_to_its_next(run):
 
 
 def test_a_replay_that_wraps_within_an_episode_keeps_every_trains_last_transition():
-    config = rail_config(num_envs=16, algo__epsilon_start=0.5).with_values({"replay.capacity": 4 * 16 * 7})
+    config = rail_config(num_envs=16, algo__epsilon_start=0.5).with_values(
+        {"replay.capacity": 4 * 16 * 7}
+    )
     program = Program(config)
     program.compile()
     state, closed, laps = program.init(), 0, 0
-    for _ in range(260):
+    for _ in range(510):
         before = first_lane(jax.tree.map(np.array, state))
         state, _ = program.chunk(state, 1)
         (episodes, _, pending), replay = first_lane(
