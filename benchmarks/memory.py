@@ -22,19 +22,21 @@ footprint.require_memory = noting
 jaxmarl.train(jaxmarl.load_config(*json.loads(sys.argv[1])), sys.argv[2])
 print(max(estimates))
 """
-SHORT = {"total_steps": 1280, "algo.warmup_steps": 640}
-TINY = {"replay.capacity": 2000, "eval_episodes": 1}
-RAIL = {"env.preset": "Test_0", "env.num_maps": 1, "num_envs": 8}
+# It trains on during a save, which is when a CPU copies the state.
+TINY = {"total_steps": 1280, "checkpoint_every": 640, "algo.warmup_steps": 512}
+TINY |= {"replay.capacity": 2000, "eval_episodes": 1}
+RAIL = {"env.preset": "Test_0", "env.num_maps": 1, "env.step_limit": 20, "num_envs": 8}
 LARGE_RAIL = {"env.width": 150, "env.height": 150, "env.num_trains": 400, "env.max_num_cities": 37}
+FEW_ROWS = {"num_seeds": 2, "num_envs": 16, "replay.capacity": 100, "algo.batch_size": 16}
 # Each is a config, the overrides of its tiny run, and the further ones that make it large.
 CASES = {
     "replay": ("spread", {}, {"replay.capacity": 5_000_000}),
-    "networks": ("spread_classic", {"total_steps": 800}, {"algo.hidden": [2048, 2048]}),
-    "agents": ("spread", {"num_seeds": 2}, {"env.N": 100, "num_seeds": 16, "eval_episodes": 256}),
+    "networks": ("spread_classic", {"algo.batch_size": 256}, {"algo.hidden": [2048, 2048]}),
+    "agents": ("spread", FEW_ROWS, {"env.N": 100, "num_seeds": 16, "eval_episodes": 256}),
     "trains": ("rail", RAIL, LARGE_RAIL | {"replay.capacity": 12_800, "eval_episodes": 256}),
     "maps": ("rail", RAIL, {"env.preset": "Test_2", "env.num_maps": 3000}),
-    "warm start": ("spread", {}, {"replay.capacity": 3_000_000, "warm_start.replay": "source"}),
-    "pixels": ("atari", {"env.max_cycles": 50, "total_steps": 660}, {"replay.capacity": 100_000}),
+    "warm-start": ("spread", {}, {"replay.capacity": 3_000_000, "warm_start.replay": "source"}),
+    "pixels": ("atari", {"env.max_cycles": 50, "algo.update_every": 32}, {"replay.capacity": 1e5}),
 }
 
 
@@ -50,7 +52,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     for name in parser.parse_args().cases:
         config, own, large = CASES[name]
-        tiny = SHORT | TINY | own
+        tiny = TINY | own
         with tempfile.TemporaryDirectory() as scratch:
             if "warm_start.replay" in large:  # Its source has a full replay, and makes no update.
                 rows, source = large["replay.capacity"], Path(scratch, "source")

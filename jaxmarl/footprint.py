@@ -9,7 +9,7 @@ from .envs import World
 from .memory import Needs, require_memory, size_of
 from .program import Program
 
-REPACKING_COPIES = 3  # of a warm start's source, as it is read, ordered and shared out
+REPACKING_COPIES = 4  # of a warm start's source, as it is read, ordered, joined and shared out
 
 
 @dataclasses.dataclass

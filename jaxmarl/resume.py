@@ -83,6 +83,9 @@ def _own_start(config: Config, folder: Path, restore: Path | None) -> Start:
             "Drop --restore to resume it, or choose a new workdir."
         )
     world = _require_same_world(config, notes)
+    for key, phrase in differences(notes["config"], config.to_tree()).items():
+        if key.endswith(("lr_decay_steps", "lr_final_share")):
+            say(f"The learning rate follows another schedule from here: {phrase}.")
     edited = notes["source"] not in registry.source_digests(world)
     if edited and isinstance(world, HostWorld):  # Most likely it was mended after a crash.
         warn("The simulator's code has changed. The replay still holds steps of the old one.")

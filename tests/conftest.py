@@ -1,7 +1,10 @@
+import gc
 import os
 import tempfile
 
 import pytest
+
+from .compiling import QUICK_COMPILING
 
 # One compilation cache for all workers and the commands they start, and not the user's own.
 if "PYTEST_XDIST_WORKER" not in os.environ:
@@ -13,7 +16,8 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", ORT_DISA
 
 def pytest_configure(config):
     if config.option.markexpr == "not slow":  # These compile much and run little.
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+        os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+    gc.set_threshold(100_000)  # Tracing makes many objects and little garbage.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,6 +19,8 @@ from jaxmarl.placement import Placement
 from jaxmarl.programs import program_for
 from jaxmarl.replay import UNLINKED
 
+from .compiling import QUICK_COMPILING
+
 ROOT = Path(__file__).parents[1]
 TINY = {
     "total_steps": 1200,
@@ -55,7 +57,7 @@ def small_environment():
         "PYTHONPATH": os.pathsep.join(map(str, (ROOT / "tests" / "small", ROOT))),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     }
-    return os.environ | paths | {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    return os.environ | paths | {"XLA_FLAGS": QUICK_COMPILING}
 
 
 def free_port():

@@ -3,6 +3,7 @@
 The commands stay as users type them. What they train keeps its world, networks and batches.
 """
 
+import gc
 import importlib.abc
 import importlib.util
 import sys
@@ -58,3 +59,4 @@ class Patcher(importlib.abc.MetaPathFinder):
 
 
 sys.meta_path.insert(0, Patcher())
+gc.set_threshold(100_000)  # as the command does
