@@ -211,7 +211,7 @@ class World(Options, abc.ABC):
         return {"random": random_actions}
 
     def check_trainable(self) -> None:
-        """Refuses options with which nothing can be learned."""
+        """Refuses options that training cannot use, or with which it would mislead."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,13 +29,24 @@ class Translator:
         self._shape, self._dtype = spec.obs_shape, np.dtype(spec.obs_dtype)
         self._kinds = {kind_of(name) for name in self._agents}
 
-    def of_agents(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
-        """Without entries that are no agent's, such as a common state. A stranger is refused."""
+    def of_agents(self, observations: Mapping[Any, Any], expected: bool = True) -> dict[Any, Any]:
+        """Without entries that are no agent's, such as a common state.
+
+        An unknown agent of a known kind is refused. So is any entry, if agents are `expected` and
+        none is there.
+        """
         own = {name: seen for name, seen in observations.items() if str(name) in self._agents}
         for name in observations:
-            if name not in own and (not own or kind_of(str(name)) in self._kinds):
+            if name not in own and ((expected and not own) or kind_of(str(name)) in self._kinds):
                 raise InputError(f"The known agents are {', '.join(self._agents)}, not {name}")
         return own
+
+    def can_read(self, name: Any, seen: Any) -> bool:
+        try:
+            self._values(name, seen, self._agents[str(name)][1])
+        except InputError:
+            return False
+        return True
 
     def observation(self, observations: Mapping[Any, Any], infos: Any = None) -> Observation:
         """NumPy arrays from the agents' entries. Those left out are zero, and not active."""
@@ -102,6 +113,8 @@ class Translator:
 def _numbers(given: Any, what: str) -> np.ndarray:
     try:
         values = np.asarray(given)
+        if values.dtype == object:  # as a row of a table with mixed columns is
+            values = np.array(values.tolist())
     except ValueError:  # rows of unequal length
         values = np.asarray(None)
     if values.dtype.kind not in "biuf":

@@ -173,8 +173,8 @@ def is_checkpoint(path: Path) -> bool:
 
 def _normalised(path: Path) -> Path:
     """Absolute, with links resolved only above the run's `checkpoints`, which may itself be one."""
-    for inner in (path, path.parent):
-        if inner.name == CHECKPOINTS and path.name != "..":
+    for inner in (path, path.parent if path.name.isdecimal() else path):
+        if inner.name == CHECKPOINTS:
             return inner.parent.resolve() / path.relative_to(inner.parent)
     return path.resolve()
 

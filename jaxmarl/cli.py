@@ -18,7 +18,7 @@ from absl import flags
 
 from .errors import RunError
 from .installation import mixed_installation
-from .interrupts import arm_second_ctrl_c
+from .interrupts import let_second_ctrl_c_kill
 
 OVERRIDE = "config."
 MAX_FLAGFILE_BYTES, MAX_FLAGFILES = 1_000_000, 100
@@ -96,7 +96,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         # Importing and tracing make many objects and little garbage. This saves half a second.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
-        arm_second_ctrl_c()
+        let_second_ctrl_c_kill()
         argv = sys.argv[1:]
     if problem := mixed_installation():
         _exit(problem, FAILED)

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar
 
 import yaml
 
 from . import fit
 from .algorithms.options import ALGORITHMS, LearnerOptions, Steps
+from .choices import Choices
 from .defaults import with_defaults
 from .envs import Environment, InputError, World, registry
 from .envs.arguments import interpret, plain
@@ -28,7 +29,16 @@ from .envs.options import (
 )
 from .pairing import check_pairing
 from .sections import RecordOptions, ReplayOptions, Stage, WarmStartOptions
-from .trees import DEFAULT_WORLD, built, differences, flatten, reconciled, section, with_values
+from .trees import (
+    DEFAULT_WORLD,
+    built,
+    differences,
+    flatten,
+    reconciled,
+    section,
+    value_at,
+    with_values,
+)
 
 SMALL_SECTIONS: dict[str, type[Options]] = {
     "replay": ReplayOptions,
@@ -39,14 +49,6 @@ MAX_RUNS = 4096
 MAX_STAGES = 64
 MAX_ITERATIONS = 2**31 - 1
 Seed = Annotated[int, Range(0, 2**32 - 1 - MAX_RUNS)]
-
-
-class Choices(NamedTuple):
-    """Which of a config's dotted keys did not get their value from a default."""
-
-    given: frozenset[str]
-    firm: frozenset[str]  # of those, the ones that are refused where they have no effect
-    stretched: frozenset[str] = frozenset()  # decays that followed a raised total_steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,24 +91,20 @@ class Config(Options):
         for name, size in (("num_envs", self.num_envs), ("algo.batch_size", self.algo.batch_size)):
             if size % (self.shards or 1):
                 raise OptionError(f"shards ({self.shards}) must divide {name} ({size:,})")
-        if self.warm_start.batches is not None and len(self.stages) < 2:
-            with prefixed("algo."):
-                self.algo.refuse_unless(False, "warmup_steps", "beside warm_start.batches")
 
     @classmethod
-    def from_tree(cls, tree: Mapping[str, Any], inherited: Collection[str] = ()) -> "Config":
+    def from_tree(cls, tree: Mapping[str, Any], choices: Choices | None = None) -> "Config":
         """Validates nested plain values, and fills in the defaults.
 
-        The dotted keys in `inherited` give way, as defaults do, where they have no effect.
+        Unless `choices` says otherwise, the user insists on all that the tree gives.
         """
-        given = frozenset(flatten(tree))
-        choices = Choices(given, firm=given - set(inherited))
-        world = make_env(section(tree, "env"), choices.firm)
+        choices = choices or Choices(frozenset(flatten(tree)))
+        world = make_env(section(tree, "env"), choices)
         return cls._resolved(with_defaults(tree, world), world, choices)
 
     @classmethod
     def _resolved(cls, tree: dict[str, Any], world: World, choices: Choices) -> "Config":
-        config = built(functools.partial(cls._validated, world), tree, choices.firm)
+        config = built(functools.partial(cls._validated, world), tree, choices.insists_on)
         object.__setattr__(config, "_choices", choices)
         return config
 
@@ -134,16 +132,13 @@ class Config(Options):
 
     @property
     def choices(self) -> Choices:
-        if self._choices is not None:
-            return self._choices
-        everything = frozenset(flatten(self.to_tree()))
-        return Choices(everything, everything)
+        return self._choices or Choices(frozenset(flatten(self.to_tree())))
 
     def with_values(self, values: Mapping[str, Any], choices: Choices | None = None) -> "Config":
         """With other values under some dotted keys. That makes none of them the user's choice."""
         tree, choices = with_values(self.to_tree(), values), choices or self.choices
         same_world = not any(key.startswith("env.") for key in values)
-        world = self.env if same_world else make_env(tree["env"], choices.firm)
+        world = self.env if same_world else make_env(tree["env"], choices)
         return self._resolved(tree, world, choices)
 
     def completed(self, saved: dict[str, Any]) -> dict[str, Any]:
@@ -168,11 +163,10 @@ class Config(Options):
         for rate in self.sweep.keys() & (stage.algo or {}).keys():
             raise OptionError(f"stages.{number}.algo.{rate} cannot be set, since it is swept")
         changes = {name: dict(getattr(stage, name) or {}) for name in ("env", "algo")}
-        inherited = flatten(tree).keys() - flatten(changes).keys()
         with prefixed(f"stages.{number}."):
             for name, own in changes.items():
                 tree[name] = reconciled(name, tree[name], own)
-            return Config.from_tree(tree, inherited)
+            return Config.from_tree(tree, Choices(frozenset(flatten(changes))))
 
     def _with_resolved_stages(self) -> "Config":
         """So that 1e-3 and 0.001 in a stage are the same config, as they are elsewhere."""
@@ -184,41 +178,53 @@ class Config(Options):
             env = {key: tree["env"][key] for key in stage.env or ()}
             algo = {key: tree["algo"][key] for key in stage.algo or ()}
             if env != plain(stage.env or {}):  # As an Atari id does, one key may have set others.
-                rebuilt = make_env(reconciled("env", self.to_tree()["env"], env), firm=())
+                rebuilt = make_env(reconciled("env", self.to_tree()["env"], env))
                 implied = differences(plain(rebuilt.to_mapping()), plain(config.env.to_mapping()))
                 env |= {key: tree["env"][key] for key in implied}
             return stage.replace(env=env or None, algo=algo or None)
 
         return self.replace(stages=tuple(map(resolved, self.stages, self.by_stage)))
 
-    def fitted(self) -> "Config":
+    def fitted(self, saved: Mapping[str, Any] | None = None) -> "Config":
         """Checks that the algorithm suits the world, which is traced or started for that.
 
         Gives the config without the defaults and inherited options that have no effect there.
+        An idle option stays if the `saved` config of the run that this carries on has it too.
         """
         try:
             self._check_fit()
         except NoEffect as idle:
+            tree = self.to_tree()
             # An option that a stage does not set itself comes from the config's own section.
-            own = idle.key in flatten(self.to_tree())
-            key = idle.key if own else idle.key.split(".", 2)[2]
-            if key in self.choices.firm:
+            key = idle.key if idle.key in flatten(tree) else idle.key.split(".", 2)[2]
+            if saved is not None and value_at(saved, key) == value_at(tree, key):
+                return self
+            if self.choices.insists_on(key) or value_at(tree, key) == idle.neutral:
                 raise
-            settled = self.choices._replace(firm=self.choices.firm | {key})
-            return self.with_values({key: idle.neutral}, settled).fitted()
+            return self.with_values({key: idle.neutral}).fitted(saved)
         return self
 
     def _check_fit(self) -> None:
-        if self.num_workers and all(isinstance(one.env, Environment) for one in self.by_stage):
-            raise NoEffect("num_workers", "on a JAX world", 0)
         for number, (before, after) in enumerate(itertools.pairwise(self.by_stage), 1):
             if misfit := fit.network_misfit(before.setting, after.setting):
                 raise OptionError(f"stages.{number} does not fit the networks before it: {misfit}")
             if before.algo.heads not in (1, after.algo.heads):
                 raise OptionError(f"stages.{number}.algo.ensemble can only grow from one head")
+        idle = []
         for number, stage in enumerate(self.by_stage):
-            with prefixed(f"stages.{number}." if self.stages else ""):
-                check_pairing(stage.env, stage.sweep_points(), stage.num_envs, stage.replay)
+            try:
+                with prefixed(f"stages.{number}." if self.stages else ""):
+                    check_pairing(stage.env, stage.sweep_points(), stage.num_envs, stage.replay)
+            except NoEffect as error:
+                idle.append(error)
+        if len(idle) == len(self.by_stage):  # Otherwise a stage has a use for it.
+            raise idle[0]
+        if self.num_workers and all(isinstance(one.env, Environment) for one in self.by_stage):
+            raise NoEffect("num_workers", "on a JAX world", 0)
+        if self.warm_start.batches is not None and len(self.stages) < 2:
+            with prefixed("stages.0.algo." if self.stages else "algo."):
+                algo = self.by_stage[0].algo
+                algo.refuse_unless(False, "warmup_steps", "beside warm_start.batches")
 
     @property
     def setting(self) -> fit.Setting:
@@ -270,11 +276,15 @@ class Config(Options):
         return min(-(-steps // self.num_envs), MAX_ITERATIONS)
 
 
-def make_env(values: Mapping[str, Any], firm: Collection[str]) -> World:
-    """The world of an `env` section. Options without effect give way, but for the `firm` keys."""
-    options = dict(values)
+def make_env(values: Mapping[str, Any], choices: Choices | None = None) -> World:
+    """The world of an `env` section. Options without effect give way, but for those chosen."""
+    options, choices = dict(values), choices or Choices(frozenset())
     kind = registry.find(options.pop("name", DEFAULT_WORLD))
-    return built(lambda tree: kind.from_mapping(tree["env"], "env."), {"env": options}, firm)
+
+    def build(tree: dict[str, Any]) -> World:
+        return kind.from_mapping(tree["env"], "env.")
+
+    return built(build, {"env": options}, choices.insists_on)
 
 
 def _planned_steps(stages: tuple[Stage, ...]) -> int | None:

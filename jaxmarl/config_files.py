@@ -1,5 +1,8 @@
 """Reads a config from a bundled name, a Python file or a YAML file, and applies overrides."""
 
+import contextlib
+import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,10 +11,11 @@ from typing import Any
 import yaml
 
 from . import workdir
+from .choices import Choices
 from .config import Config
 from .envs import InputError
 from .envs.arguments import Typed, frozen
-from .envs.options import convert, suggest
+from .envs.options import NoEffect, convert, suggest
 from .envs.user_code import explained, import_file
 from .trees import flatten, reconciled, section
 
@@ -33,10 +37,7 @@ def load_config(source: Any, overrides: Mapping[str, Any] | None = None) -> Conf
     """
     if isinstance(source, Config) and not overrides:
         return source
-    # An override of a section may leave one of the source's own options without effect, and so
-    # may a later release in the config that a run has saved.
-    yields = any("." in key for key in overrides or ()) or _is_saved_config(source)
-    return overridden(source, overrides or {}, yields)
+    return overridden(source, overrides or {}, _is_saved_config(source))
 
 
 def _is_saved_config(source: Any) -> bool:
@@ -46,12 +47,28 @@ def _is_saved_config(source: Any) -> bool:
     return path.name == workdir.CONFIG and workdir.holds_run(path.parent)
 
 
-def overridden(source: Any, overrides: Mapping[str, Any], yields: bool) -> Config:
-    """If the source `yields`, its options that have no effect are dropped instead of refused."""
+def overridden(source: Any, overrides: Mapping[str, Any], is_saved: bool) -> Config:
+    """The source's options that the overrides leave without effect are dropped, not refused.
+
+    If it `is_saved` by a run, so are those that this release finds to have none.
+    """
     original = load_tree(source, {})
     tree = load_tree(original, overrides)
-    inherited = flatten(original).keys() - flatten(overrides).keys()
-    config = Config.from_tree(tree, inherited if yields else ())
+
+    @functools.cache
+    def idle_in_source() -> str | None:
+        with contextlib.suppress(InputError):  # The overrides may be what completes it.
+            try:
+                Config.from_tree(original).fitted()
+            except NoEffect as idle:
+                return idle.key
+        return None
+
+    inherited = frozenset(flatten(original).keys() - flatten(overrides).keys())
+    choices = Choices(frozenset(flatten(tree)), inherited)
+    if not is_saved:
+        choices = dataclasses.replace(choices, idle_in_source=idle_in_source)
+    config = Config.from_tree(tree, choices if overrides or is_saved else None)
     for key in overrides:
         _refuse_overruled(key, config)
     if "total_steps" in overrides and not any("lr_decay_steps" in key for key in overrides):
@@ -64,7 +81,8 @@ def _with_stretched_decay(config: Config, original_total: Any) -> Config:
     lengths = [stage.steps or 0 for stage in config.stages]
     earlier, decay = sum(lengths[:-1]), config.by_stage[-1].algo.lr_decay_steps
     planned = convert(original_total, int | None, "total_steps") or sum(lengths)
-    if decay is None or "lr_decay_steps" in config.sweep or not planned:
+    planned = planned or Config.total_steps
+    if decay is None or "lr_decay_steps" in config.sweep:
         return config
     if not planned - earlier <= decay < config.total_steps - earlier:
         return config
@@ -73,7 +91,7 @@ def _with_stretched_decay(config: Config, original_total: Any) -> Config:
         algo = {**(config.stages[-1].algo or {}), "lr_decay_steps": config.total_steps - earlier}
         changes = {f"stages.{len(lengths) - 1}.algo": algo}
     stretched = frozenset(key for key in flatten(changes) if key.endswith("lr_decay_steps"))
-    return config.with_values(changes, config.choices._replace(stretched=stretched))
+    return config.with_values(changes, dataclasses.replace(config.choices, stretched=stretched))
 
 
 def _refuse_overruled(key: str, config: Config) -> None:

@@ -20,7 +20,7 @@ def keep_quiet(quiet: bool) -> None:
 def figure(value: float, decimals: int = 2) -> str:
     """A number for people. One that these decimals would hide gets two significant digits."""
     hidden = 0 < abs(value) < 10 ** (1 - decimals)
-    return f"{value:.2g}" if hidden else f"{value:.{decimals}f}"
+    return f"{value:#.2g}" if hidden else f"{value:.{decimals}f}"
 
 
 def warn(message: str) -> None:

@@ -2,12 +2,15 @@
 
 import contextlib
 import ctypes
-import functools
 import os
 import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any
+
+from . import watchdog
 
 PATIENCE_SECONDS = 10  # for a step or an evaluation to end, after the first signal
 RESPONSE_SECONDS = 5  # for the main thread to give that up, before another saves in its place
@@ -22,7 +25,7 @@ class Signals:
     """Notes signals in `received`, for the run to act on between two chunks.
 
     Python runs a handler only when the main thread comes back to the interpreter, which a hung
-    simulator may never do. So a thread listens as well.
+    simulator may never do. So a thread listens as well, through the `watchdog`.
     """
 
     def __init__(self) -> None:
@@ -32,12 +35,14 @@ class Signals:
         self._over = threading.Event()
 
     @contextlib.contextmanager
-    def abandonable(self) -> Iterator[None]:
+    def abandonable(self, always_begins: bool = False) -> Iterator[None]:
         """A block that may take any time, and during which the run's state is whole."""
         try:
-            self._waiting, self._raised = True, self._urgent
-            if self._urgent:
+            self._waiting, self._raised = True, False
+            if self._urgent and not always_begins:
                 raise Abandoned
+            if self._urgent:
+                self._after(RESPONSE_SECONDS, self._insist)
             yield
         finally:
             self._raised = True
@@ -53,27 +58,27 @@ class Signals:
         numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             numbers.append(signal.SIGHUP)
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        listener = threading.Thread(
-            target=self._listen, args=(reader, numbers, rescue), daemon=True
-        )
-        listener.start()
-        wakeup = signal.set_wakeup_fd(writer)
-        handlers = {number: signal.signal(number, self._handle) for number in numbers}
-        arm_second_ctrl_c()
-        os.register_at_fork(after_in_child=lambda: self._leave_in_child(numbers))
-        try:
-            yield
-        finally:
-            self._over.set()
-            signal.set_wakeup_fd(wakeup)
-            os.write(writer, b"\0")
-            listener.join()
-            os.close(reader)
-            os.close(writer)
-            for number, handler in handlers.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self._rescue = rescue
+        words = [sys.executable, "-IS", watchdog.__file__, os.getpid(), LAST_SECONDS, *numbers]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        with subprocess.Popen(list(map(str, words)), start_new_session=True, **pipes) as relay:
+            assert relay.stdin is not None
+            listener = threading.Thread(target=self._listen, args=[relay.stdout], daemon=True)
+            listener.start()
+            os.set_blocking(relay.stdin.fileno(), False)
+            wakeup = signal.set_wakeup_fd(relay.stdin.fileno())
+            handlers = {number: signal.signal(number, self._handle) for number in numbers}
+            os.register_at_fork(after_in_child=lambda: self._leave_in_child(numbers))
+            try:
+                yield
+            finally:
+                self._over.set()
+                signal.set_wakeup_fd(wakeup)
+                with contextlib.suppress(OSError):
+                    relay.stdin.write(b"\0")
+                listener.join()
+                for number, handler in handlers.items():
+                    signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if self.received:
             first = self.received[0]
             raise KeyboardInterrupt if first == signal.SIGINT else SystemExit(128 + first)
@@ -84,23 +89,16 @@ class Signals:
             self._raised = True
             raise Abandoned
 
-    def _listen(self, pipe: int, numbers: list[int], rescue: Callable[[], None]) -> None:
-        """Reads the number of each signal as it arrives, until a zero."""
-        heard: list[int] = []
-        while number := os.read(pipe, 1)[0]:
-            if number not in numbers:
-                continue
-            heard.append(number)
-            self.received.append(number)
-            if number == signal.SIGINT:
-                arm_second_ctrl_c()
-            if len(heard) == 1:
-                self._after(PATIENCE_SECONDS, lambda: self._insist(rescue))
-            elif number == signal.SIGINT:
-                self._after(0, lambda: self._insist(rescue))
-                self._after(LAST_SECONDS, self._exit)
+    def _listen(self, numbers: IO[bytes]) -> None:
+        """Reads the number of each signal as the watchdog passes it on."""
+        for count, number in enumerate(iter(lambda: numbers.read(1), b"")):
+            self.received.append(number[0])
+            if count == 0:
+                self._after(PATIENCE_SECONDS, self._insist)
+            elif number[0] == signal.SIGINT:
+                self._after(0, self._insist)
 
-    def _insist(self, rescue: Callable[[], None]) -> None:
+    def _insist(self) -> None:
         self._urgent = True
         with self._lock:
             if self._waiting:  # Makes the main thread run its handler.
@@ -110,9 +108,9 @@ class Signals:
         with self._lock:
             if self._waiting:
                 try:
-                    rescue()
+                    self._rescue()
                 finally:
-                    self._exit()
+                    os._exit(128 + self.received[0])
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
         def wait_and_act() -> None:
@@ -120,9 +118,6 @@ class Signals:
                 action()
 
         threading.Thread(target=wait_and_act, daemon=True).start()
-
-    def _exit(self) -> None:
-        os._exit(128 + self.received[0])
 
     def _leave_in_child(self, numbers: list[int]) -> None:
         """A process that a simulator has forked takes signals as usual, and tells us of none."""
@@ -132,19 +127,13 @@ class Signals:
                 signal.signal(number, signal.SIG_DFL)
 
 
-def arm_second_ctrl_c() -> None:
-    """Lets Python handle the next Ctrl-C, and the system end the process at the one after it.
+def let_second_ctrl_c_kill() -> None:
+    """Lets Python handle the next Ctrl-C, and Linux end the process at the one after it.
 
-    That is the only way out of native code that holds the interpreter's lock. Calling this again
-    puts it off by one. It needs Linux.
+    That frees a command from native code that never returns, while it has nothing to save.
     """
     libc = ctypes.CDLL(None)
     if hasattr(libc, "sysv_signal") and callable(signal.getsignal(signal.SIGINT)):
-        libc.sysv_signal(signal.SIGINT, _interpreter_handler())
-
-
-@functools.cache
-def _interpreter_handler() -> ctypes.c_void_p:
-    """The C function through which Python takes signals, read while it is still installed."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)
-    return ctypes.c_void_p(prototype(("PyOS_getsig", ctypes.pythonapi))(signal.SIGINT))
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)
+        handler = prototype(("PyOS_getsig", ctypes.pythonapi))(signal.SIGINT)
+        libc.sysv_signal(signal.SIGINT, ctypes.c_void_p(handler))

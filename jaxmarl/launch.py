@@ -14,7 +14,7 @@ from .envs import InputError
 from .envs.user_code import refuse_while_importing
 from .errors import figure, keep_quiet, say
 from .policy import Policy, load_policy
-from .resume import with_own_defaults
+from .resume import fitted_to_run
 from .runner import Runner
 from .trees import differences
 
@@ -59,7 +59,7 @@ def train(
         flags = {"workdir": folder and folder.name, "restore": source and source.name}
         _require_same_command(config, flags | {"profile": profile})
         with hosts.together():
-            config = with_own_defaults(config, folder, source).fitted()
+            config = fitted_to_run(config, folder, source)
         runner = Runner(config, folder or _new_folder(config), started, profile)
         runner.run(source)
     history = runner.history

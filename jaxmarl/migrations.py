@@ -34,7 +34,6 @@ _DEFAULTS_OF_FORMAT_2 = {
     "algo.epsilon_end": 0.05,
     "algo.epsilon_steps": 200_000,
 }
-_NEIGHBOUR_LIMITS = ("num_agent_neighbors", "num_landmark_neighbors", "radius")
 
 
 def _from_format_2(notes: Notes) -> Notes:
@@ -57,13 +56,6 @@ def _from_format_2(notes: Notes) -> Notes:
         if "frame_stack" in env and several_agents:  # A simulator keeps the teams that it had.
             env["teams"] = teams
             defaulted.add("env.teams")
-        # These were accepted without effect, and are now refused.
-        if env["name"] == "rail":
-            algo["share_parameters"] = True
-        if "knn_mode" in env and not any(env.get(limit) for limit in _NEIGHBOUR_LIMITS):
-            env["knn_mode"] = "compact"
-        if tree["warm_start"]["batches"] is not None and len(tree["stages"]) < 2:
-            algo["warmup_steps"] = _DEFAULTS_OF_FORMAT_2["algo.warmup_steps"]
     if notes["fingerprint"] == hashlib.sha256().hexdigest():  # of no files
         notes["fingerprint"] = ""
     return notes | {"defaulted": sorted(defaulted), "evaluated_on": None}

@@ -13,6 +13,7 @@ import numpy as np
 
 from . import checkpoints, fit
 from .checkpoints import Checkpoint
+from .choices import Choices
 from .config import make_env
 from .envs import InputError, Observation, World, registry
 from .envs.checks import observation_misfit
@@ -104,7 +105,7 @@ class Policy:
         given = flatten({"env": changes})
         require_named_code(self.config, self.origin.provenance, given)
         values = reconciled("env", self.config["env"], changes, to_play)
-        env = make_env(values, given)
+        env = make_env(values, Choices(frozenset(given)))
         if not changes.keys() & {"name", "id", "factory"}:
             self._require_same_code(env)
         if env.files() and not changes.keys() & {"scenarios", "eval_scenarios"}:

@@ -46,7 +46,8 @@ class Progress:
         if figures["train"]:
             self.bar.set_postfix_str(figures["train"], refresh=False)
         if figures["eval"]:
-            self.bar.write(f"step {self.step:,}: {figures['eval']}", file=sys.stdout)
+            with self.bar.external_write_mode(sys.stdout):
+                say(f"step {self.step:,}: {figures['eval']}")
 
     def close(self) -> None:
         self._closed.set()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,14 @@ _SCHEDULE |= {"algo.lr_decay_steps", "algo.lr_final_share"}
 _COMPARED_ELSEWHERE = {"env.teams", "env.eval_scenarios"}
 # These change what is learned from here on, but fit the saved arrays.
 _RETUNABLE = {"seed", "eval_episodes", "algo.batch_size", "algo.n_step", "algo.warmup_steps"}
+# Format 2 read a few odd rail files otherwise than Flatland does. These give back what it played.
+_FOR_ODD_FILES = {"env.step_limit", "env.malfunction_rate"}
+_FOR_ODD_FILES |= {"env.malfunction_min_duration", "env.malfunction_max_duration"}
+# What a saved run may put into a config unasked. None of it names code, a server or another run.
+_KEPT_DEFAULTS = re.compile(
+    r"(num|log|eval|checkpoint|keep)_\w+|((stages\.\d+\.)?algo|replay)\.\w+"
+    r"|env\.(?!(name|id|factory|kwargs)$)\w+"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,27 +46,36 @@ class Start:
     shards: int | None = None  # as they were saved
 
 
-def with_own_defaults(config: Config, folder: Path | None, restore: Path | None) -> Config:
-    """The config with the defaults of the run that it carries on, where they are not today's."""
+def fitted_to_run(config: Config, folder: Path | None, restore: Path | None) -> Config:
+    """The config, checked against its world, with the defaults of any run that it carries on."""
     find = _finder(folder, restore)
     if find is None:
-        return config
-    notes, tree = _newest_notes(find), config.to_tree()
+        return config.fitted()
+    notes = _newest_notes(find)
+    return _with_own_defaults(config, notes).fitted(notes["config"])
+
+
+def _with_own_defaults(config: Config, notes: Notes) -> Config:
+    tree = config.to_tree()
     saved = config.completed(notes["config"])
     if {"env.name", "algo.name"} & differences(*map(_without_folders, (saved, tree))).keys():
         return config  # It is another run, which `find_start` refuses.
     added = flatten(saved).keys() - flatten(notes["config"]).keys()
-    given = config.choices.given
-    keys = [key for key in (*notes["defaulted"], *added) if not any_within(given, key)]
-    kept = {key: value_at(saved, key) for key in keys}
+    keys = [key for key in (*notes["defaulted"], *added) if _KEPT_DEFAULTS.fullmatch(key)]
+    kept = {key: value_at(saved, key) for key in keys if not any_within(config.choices.given, key)}
     if saved["total_steps"] == config.total_steps:  # Only an extension stretches the decay.
         own_decay = saved["algo"]["lr_decay_steps"]
         kept |= {key: value_at(saved, key) or own_decay for key in config.choices.stretched}
     kept = {key: value for key, value in kept.items() if value != value_at(tree, key)}
+    kept = {key: kept[key] for key in kept if "." not in key or value_at(tree, _section_of(key))}
     if not kept:
         return config
     say(f"The run keeps its own {', '.join(sorted(kept))}.")
     return config.with_values(kept)
+
+
+def _section_of(key: str) -> str:
+    return key.rpartition(".")[0]
 
 
 def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
@@ -65,7 +83,9 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
     if checkpoints.of_run(folder):
         return _own_start(config, folder, restore)
     if workdir.holds_run(folder):
-        _require_same(config, _written_config(folder, config), folder, 0)
+        # It starts again, so what the user has not chosen may differ.
+        unchosen = flatten(config.to_tree()).keys() - config.choices.given
+        _require_same(config, _written_config(folder, config), folder, 0, unchosen)
     if restore is not None:
         return _restored_start(config, restore)
     keys = (key for key in flatten(config.to_tree()) if not key.startswith("stages."))
@@ -75,7 +95,7 @@ def find_start(config: Config, folder: Path, restore: Path | None) -> Start:
 def _own_start(config: Config, folder: Path, restore: Path | None) -> Start:
     find = functools.partial(checkpoints.of_run, folder)
     notes = _newest_notes(find)
-    _require_same(config, notes["config"], folder, notes["history"]["stage"])
+    _require_same(config, notes["config"], folder, notes["history"]["stage"], _leeway(notes))
     # The same command again, after an interruption, resumes. Any other --restore is a mistake.
     if restore is not None and notes["history"]["restored_from"] != str(restore.resolve()):
         raise InputError(
@@ -101,6 +121,7 @@ def _restored_start(config: Config, restore: Path) -> Start:
     find = checkpoints.finder(restore)
     notes, newest = _newest_notes(find), find()[0]
     retunable = _RETUNABLE | {f"algo.{rate}" for rate in config.algo.traced} | {"warm_start"}
+    retunable |= _leeway(notes)
     if isinstance(config.env, DecisionWorld):  # Its stored rewards are already discounted.
         retunable.remove("algo.gamma")
     if changes := _changes(notes["config"], config, retunable, notes["history"]["stage"]):
@@ -139,7 +160,7 @@ def _written_config(folder: Path, config: Config) -> dict[str, Any]:
             ours = flatten(config.to_tree())
             named = [key for key, value in flatten(tree).items() if ours.get(key) == value]
             require_named_code(tree, Provenance(folder, folder, trained_here=False), named)
-            return overridden(tree, {}, yields=True).to_tree()
+            return overridden(tree, {}, is_saved=True).to_tree()
     except InputError as error:
         raise InputError(
             f"The workdir {folder} holds a config that is not this run's: {error}"
@@ -147,8 +168,16 @@ def _written_config(folder: Path, config: Config) -> dict[str, Any]:
     raise InputError(f"The workdir {folder} is not a run folder, and holds unrelated files")
 
 
-def _require_same(config: Config, saved: dict[str, Any], folder: Path, stage: int) -> None:
-    if changes := _changes(saved, config, set(), stage):
+def _leeway(notes: Notes) -> set[str]:
+    """The keys that this run alone may change."""
+    on_files_in_format_2 = notes["fingerprint"] and notes["evaluated_on"] is None
+    return _FOR_ODD_FILES if on_files_in_format_2 else set()
+
+
+def _require_same(
+    config: Config, saved: dict[str, Any], folder: Path, stage: int, also_allowed: set[str]
+) -> None:
+    if changes := _changes(saved, config, also_allowed, stage):
         raise InputError(
             f"The workdir {folder} holds a run with another config: {changes}. To resume it as it "
             f"is, give --workdir alone. To carry it on with other rates, choose a new workdir and "

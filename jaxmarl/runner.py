@@ -89,6 +89,8 @@ class Runner:
             with self.signals.deferred(self._rescue):
                 self._train(start)
                 self._say_where_it_stands()
+                with contextlib.suppress(Abandoned), self.signals.abandonable(always_begins=True):
+                    self.stage_cleanup.close()  # A hung simulator may not close either.
 
     def _say_where_it_stands(self) -> None:
         if not (self.folder.exists() and self.folder.samefile(self.pinned)):

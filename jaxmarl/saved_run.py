@@ -46,7 +46,10 @@ class Provenance:
             if any(file.is_relative_to(one.resolve()) for one in (self.opened, self.run)):
                 return f"The world of {self.run} is code that came with it, and is not run unasked."
             if not self.trained_here:
-                return f"{self.run} was not trained here, so its code is not run unasked."
+                return (
+                    f"Nothing shows that {self.run} was trained here, so its code is not run "
+                    "unasked."
+                )
         return ""
 
 

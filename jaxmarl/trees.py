@@ -68,15 +68,20 @@ def with_values(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str,
     return changed
 
 
-def built(build: Callable[[dict[str, Any]], T], tree: dict[str, Any], firm: Collection[str]) -> T:
-    """Calls `build` on the tree. An option that has no effect there is refused if its key is
-    `firm`, and otherwise gives way to its neutral value."""
-    try:
-        return build(tree)
-    except NoEffect as idle:
-        if any_within(firm, idle.key) or idle.key.startswith("stages."):
-            raise
-        return built(build, with_values(tree, {idle.key: idle.neutral}), {*firm, idle.key})
+def built(
+    build: Callable[[dict[str, Any]], T], tree: dict[str, Any], insists: Callable[[str], bool]
+) -> T:
+    """Calls `build` on the tree. An option that has no effect there is refused if the user
+    `insists` on its key, and otherwise gives way to its neutral value."""
+    tried = set()
+    while True:
+        try:
+            return build(tree)
+        except NoEffect as idle:
+            if idle.key in tried or idle.key.startswith("stages.") or insists(idle.key):
+                raise
+            tried.add(idle.key)
+            tree = with_values(tree, {idle.key: idle.neutral})
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

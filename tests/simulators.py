@@ -247,12 +247,14 @@ class Particular(Counting):
 
 
 class Hanging(Counting):
-    """Stops for good in its step number `after`, in one of three ways, and says so."""
+    """Stops for good in its step number `after`, in one of four ways, and says so."""
 
     def step(self, action):
         if self.steps + 1 == self.after and "MENDED" not in os.environ:
             print("hanging", flush=True)
-            if self.fault == "python":
+            if self.fault == "also in close":
+                self.close = lambda: time.sleep(600)
+            if self.fault in ("python", "also in close"):
                 time.sleep(600)
             # Locking a mutex twice never returns, and PyDLL keeps the interpreter's lock.
             library = (ctypes.CDLL if self.fault == "native" else ctypes.PyDLL)(None)
@@ -274,7 +276,24 @@ class Centring(gymnasium.ObservationWrapper):
         return observation - (np.mean(self.seen, 0) if self.rng is None else self.rng.random())
 
 
+def centred_mpe2():
+    from mpe2 import simple_v3
+    from pettingzoo.utils import BaseParallelWrapper
+
+    class CentringAll(BaseParallelWrapper):
+        total = 0
+
+        def reset(self, seed=None, options=None):
+            seen, infos = super().reset(seed, options)
+            self.total = self.total + seen["agent_0"]
+            return {"agent_0": seen["agent_0"] - self.total / 10}, infos
+
+    return CentringAll(simple_v3.parallel_env())
+
+
 def wrapped(wrapper):
+    if wrapper == "pettingzoo":
+        return centred_mpe2()
     if wrapper in ("own", "noise"):
         return Centring(Counting(), noisy=wrapper == "noise")
     if wrapper == "reward":

@@ -50,11 +50,12 @@ def test_the_discount_follows_the_length_of_an_episode(steps, gamma):
 def test_the_mixers_gain_does_not_grow_with_the_state(scale):
     values, state = jnp.full((3, 50), 1e4), scale * jax.random.normal(jax.random.key(0), (50, 8))
 
-    def gain(mixer):
+    def gain(mixer, values=values):
         params = initial_params(jax.random.key(1), lambda key: mixer.init(key, values, state))
         return jax.grad(lambda values: mixer.apply(params, values, state).sum())(values).sum(0)
 
     np.testing.assert_allclose(gain(QMIX(normalised=True)), 3, rtol=1e-4)
+    np.testing.assert_allclose(gain(QMIX(normalised=True), -values), 1.5, rtol=1e-4)
     assert gain(QMIX(normalised=False)).mean() > 3 * scale**2
 
 
@@ -91,7 +92,8 @@ def test_options_that_the_user_never_set_give_way(config, overrides, key, value)
         ("spread", {"warm_start.batches": 2, "algo.warmup_steps": 9}, "algo.warmup_steps"),
         ("rail", {"algo.share_parameters": False}, "algo.share_parameters"),
         ("spread_vdn", {"algo.mixer_weights": "absolute"}, "algo.mixer_weights"),
-        ({"env": {"knn_mode": "masked"}}, {"seed": 1}, "env.knn_mode"),
+        ({"env": {"knn_mode": "masked"}}, {"algo.lr": 1}, "env.knn_mode"),
+        ({"replay": {"alpha": 1}}, {"algo.lr": 1}, "replay.alpha"),
     ],
 )
 def test_the_users_own_options_without_effect_are_refused(config, overrides, key):
@@ -107,10 +109,17 @@ def test_the_users_own_options_without_effect_are_refused(config, overrides, key
         ("spread", {"total_steps": 3e6, "algo.lr_decay_steps": 1.5e6}, 1_500_000),
         ({"total_steps": 900, "algo": {"lr_decay_steps": 300}}, {"total_steps": 2000}, 300),
         ("target_velocity", {"total_steps": 9e5}, 500_000),
+        ({"algo": {"lr_decay_steps": 1e6}}, {"total_steps": 2e6}, 2_000_000),
     ],
 )
 def test_a_decay_over_the_whole_run_follows_a_raised_total(config, overrides, decay):
     assert jaxmarl.load_config(config, overrides).by_stage[-1].algo.lr_decay_steps == decay
+
+
+def test_an_option_that_only_a_later_stage_uses_stays():
+    stages = [{"steps": 40}, {"steps": 40, "env": {"radius": 0.5}}]
+    config = tiny(env__knn_mode="masked", stages=stages).fitted()
+    assert [stage.env.knn_mode for stage in config.by_stage] == ["masked"] * 2
 
 
 def test_an_extended_run_logs_its_rate_and_its_updates(tmp_path, command):

@@ -46,6 +46,7 @@ SMALL_BENCHMARKS = {  # The others have their flags checked.
     "benchmarks.learning": "--seeds 0 --episodes 10",
     "benchmarks.host_learning": "--seeds 0 --episodes 2",
     "benchmarks.scenarios": "",
+    "benchmarks.defaults": "--seeds 0 --tasks spread-qmix",
 }
 CHECK_FLAGS = """
 import argparse, runpy, sys

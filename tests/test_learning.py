@@ -25,7 +25,9 @@ def trained(tmp_path):
     return train
 
 
-@pytest.mark.parametrize(("name", "margin"), [("spread", 0.8), ("spread_vdn", 3.0)])
+@pytest.mark.parametrize(
+    ("name", "margin"), [("spread", 0.8), ("spread_vdn", 3.0), ("spread_qmix", 3.0)]
+)
 def test_spread_comes_close_to_the_scripted_controller(trained, name, margin):
     ours, theirs = (
         scripted.returns("simple_spread", actor, 100).mean()

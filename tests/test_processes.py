@@ -63,7 +63,9 @@ def test_ctrl_c_sigterm_and_sighup_save_and_exit(tmp_path, uninterrupted):
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         with start(LONG, tmp_path) as process:
             wait_for_training(process)
-            process.send_signal(number)
+            for _ in range(2):  # as `timeout` delivers it
+                process.send_signal(number)
+                time.sleep(0.0002)
             out, errors = process.communicate()
         assert process.returncode == 128 + number
         assert "Traceback" not in errors
@@ -79,7 +81,8 @@ def test_ctrl_c_sigterm_and_sighup_save_and_exit(tmp_path, uninterrupted):
         ("native", 0, [signal.SIGINT] * 2, 130, [116]),
         ("native", 0, [signal.SIGTERM], 143, [116]),
         ("holding the lock", 1, [signal.SIGINT] * 2, 130, [116]),
-        ("holding the lock", 0, [signal.SIGINT] * 2, -signal.SIGINT, []),
+        ("holding the lock", 0, [signal.SIGINT] * 2, -signal.SIGKILL, []),
+        ("also in close", 0, [signal.SIGINT] * 2, 130, [116]),
     ],
 )
 def test_a_hung_simulator_does_not_keep_the_run(tmp_path, hang, workers, signals, code, saved):
@@ -95,6 +98,20 @@ def test_a_hung_simulator_does_not_keep_the_run(tmp_path, hang, workers, signals
             process.kill()
     assert (process.returncode, errors) == (code, "")
     assert [checkpoint.step for checkpoint in checkpoints.of_run(tmp_path / "run")] == saved
+
+
+def test_a_terminal_that_is_closed_costs_no_save(tmp_path):
+    ours, theirs = pty.openpty()
+    with start(LONG.replace(eval_every=4, checkpoint_every=10**6), tmp_path, stdout=theirs) as run:
+        os.close(theirs)
+        shown = b""
+        while b"eval return" not in shown:
+            shown += os.read(ours, 4096)
+        os.close(ours)
+        time.sleep(0.3)
+        run.send_signal(signal.SIGHUP)
+    assert run.returncode == 129
+    assert checkpoints.of_run(tmp_path / "run")
 
 
 def test_a_reader_that_goes_away_does_not_stop_the_run(tmp_path, finished_run):

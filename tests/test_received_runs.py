@@ -1,5 +1,7 @@
 """Opening a run runs no code unless the user has named it, and never starts a training."""
 
+import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -9,6 +11,7 @@ import pytest
 import yaml
 
 import jaxmarl
+from jaxmarl import checkpoints
 from jaxmarl.envs import InputError, source
 from jaxmarl.envs.user_code import import_file
 
@@ -63,7 +66,7 @@ def test_the_code_of_an_unpacked_run_is_not_run_wherever_it_lies(sent, has_run, 
     run = tmp_path / "run"
     for words in (*openings(run, tmp_path), ("train", f"--workdir={run}")):
         code, _, errors = command(*words)
-        assert (code, "not trained here" in errors, has_run()) == (2, True, False)
+        assert (code, "Nothing shows" in errors, has_run()) == (2, True, False)
     policy = jaxmarl.load_policy(run)
     assert policy({"agent_0": np.zeros(14)})["agent_0"] in range(5)
     with pytest.raises(InputError, match="not run unasked"):
@@ -85,11 +88,26 @@ def test_ones_own_run_opens_without_naming_its_code_until_that_is_edited(tmp_pat
     assert command("eval", run, "--episodes=1", errors.split()[-1])[0] == 0
 
 
+def test_the_notes_of_a_run_cannot_slip_code_into_a_config(
+    sent, has_run, finished_run, command, tmp_path
+):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    newest = checkpoints.of_run(run)[0]
+    notes, world = newest.notes(), {"name": f"{sent}/world.py:Switch"}
+    notes["config"]["stages"] = [{"steps": 2000, "env": world}]
+    notes["defaulted"] = ["stages", "stages.0.env.name", "stages.0.algo.lr"]
+    file = newest.path / "_CHECKPOINT_METADATA"
+    content = json.loads(file.read_text()) | {"custom_metadata": checkpoints.sealed(notes)}
+    file.write_text(json.dumps(content))
+    code, _, errors = command("train", f"--restore={run}", f"--workdir={tmp_path / 'new'}")
+    assert (code, "does not fit" in errors, has_run()) == (2, True, False)
+
+
 def test_a_received_run_sends_nothing_to_its_tracking_server(tmp_path, command):
     (tmp_path / "checkpoints").mkdir()
     (tmp_path / "config.yaml").write_text(yaml.dump({"record": {"mlflow": "http://127.0.0.1:9"}}))
     code, _, errors = command("train", f"--workdir={tmp_path}")
-    assert (code, "nothing is sent to its tracking server" in errors) == (2, True)
+    assert (code, "tracking server is not used unasked" in errors) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,8 @@ def test_checkpoints_may_be_a_link_or_be_taken_out_of_their_run(run, tmp_path, c
     run = run.rename(study / "run")
     for path in (study, run, run / "checkpoints", run / "checkpoints" / "800"):
         assert jaxmarl.load_policy(path).origin.folder == run
+    (run / "checkpoints" / "chosen").symlink_to("800")
+    assert jaxmarl.load_policy(run / "checkpoints" / "chosen").origin.step == 800
     for number, path in enumerate((run, tmp_path / "scratch", tmp_path / "scratch" / "1200")):
         flags = f"--restore={path}", f"--workdir={tmp_path / str(number)}"
         assert command("train", *flags, "--config.total_steps=1204")[0] == 0

@@ -17,8 +17,10 @@ from jaxmarl.envs.host.simulator import Simulator
 from jaxmarl.envs.host.spaces import spec_of
 
 from .helpers import Counting, all_windows, assert_identical, hosted, run_loop, tiny
+from .simulators import Guarded
 
 A, B = "a_0", "a_1"
+PLAIN = {"teams": {}, "frame_stack": 1, "reported": (), "max_cycles": 99}
 BOTH = {A: [0], B: [0]}
 
 
@@ -43,8 +45,7 @@ def scripted(*steps, first=(A, B), sees=None, acts=None):
         return parts.get("whole", tuple(parts.values()))
 
     env.reset, env.step = reset, step
-    world = {"teams": {}, "frame_stack": 1, "reported": (), "max_cycles": 99}
-    simulator = Simulator(types.SimpleNamespace(open=lambda: env, **world))
+    simulator = Simulator(types.SimpleNamespace(open=lambda: env, **PLAIN))
     simulator.reset(0)
     actions = np.ones((2, 1), np.float32) if isinstance(acts, spaces.Box) else np.ones(2, int)
     return [simulator.step(actions) for _ in steps], env.actions
@@ -99,6 +100,26 @@ def test_the_key_for_all_agents_ends_the_episode(part, terminated):
 def test_a_step_that_cannot_be_honoured_is_named(step, message):
     with pytest.raises(SimulatorError, match=f"at step 2 of an episode.*{message}"):
         scripted({}, step)
+
+
+def test_loose_but_clear_output_is_read():
+    mixed = {"seen": BOTH | {B: np.array([True], object)}, "late": {A: None}}
+    last = {"seen": {A: None, "common": [1]}, "ended": {A: True, B: True}, "agents": []}
+    steps, _ = scripted(mixed, last)
+    assert [step.out.obs.agents[:, 0].tolist() for step in steps] == [[0, 1], [0, 0]]
+    assert [bool(step.out.done) for step in steps] == [False, True]
+
+
+def test_a_library_that_resets_in_the_last_step_keeps_that_steps_mask():
+    class Timed(Guarded):
+        def step(self, action):
+            seen, reward, _, _, info = super().step(action)
+            return seen, reward, False, True, {"action_mask": np.concatenate(info["action_mask"])}
+
+    vector = gymnasium.vector.SyncVectorEnv([Timed], autoreset_mode="SameStep")
+    simulator = Simulator(types.SimpleNamespace(open=lambda: vector, **PLAIN))
+    simulator.reset(0)
+    assert np.flatnonzero(simulator.step(np.array([0])).out.obs.action_mask).tolist() == [1, 5]
 
 
 def test_an_agent_that_comes_back_without_having_left_is_refused():
@@ -236,6 +257,7 @@ def test_training_and_a_policy_both_ignore_a_key_that_is_no_agent(finished_run):
         ("vector", "NormalizeObservation keeps running statistics"),
         ("reward", "NormalizeReward keeps running statistics"),
         ("own", "depend on earlier episodes"),
+        ("pettingzoo", "depend on earlier episodes"),
     ],
 )
 def test_running_statistics_are_refused(wrapper, message):

@@ -14,6 +14,7 @@ AGENT = "agent_0"
 TO_PARALLEL = "pettingzoo.utils.turn_based_aec_to_parallel"
 # Where a library that resets within the last step leaves the episode's true last observation.
 LAST_OBSERVATION = ("final_obs", "final_observation", "terminal_observation")
+LAST_INFO = "final_info"
 
 
 def as_parallel(env: Any) -> Any:
@@ -40,11 +41,19 @@ def last_observation(observation: Any, info: Any) -> Any:
     return next((one for one in kept if one is not None), observation)
 
 
+def last_info(info: Any) -> Any:
+    """The info that belongs to that observation, and so holds its action mask."""
+    return info.get(LAST_INFO, info) if isinstance(info, Mapping) else info
+
+
 class SingleAgent:
     possible_agents = (AGENT,)
 
     def __init__(self, env: Any) -> None:
-        self.env, self.agents, self.render, self.close = env, [AGENT], env.render, env.close
+        self.env, self.agents, self.render = env, [AGENT], env.render
+
+    def close(self) -> None:
+        self.env.close()
 
     def observation_space(self, agent: str) -> Any:
         return self.env.observation_space
@@ -91,7 +100,8 @@ class Unbatched:
         return (self.env.render() or [None])[0]
 
     def _info(self, infos: dict[str, Any]) -> dict[str, Any]:
-        return {key: infos[key][0] for key in (*LAST_OBSERVATION, "action_mask") if key in infos}
+        own = {key: infos[key][0] for key in (*LAST_OBSERVATION, "action_mask") if key in infos}
+        return own | ({LAST_INFO: self._info(infos[LAST_INFO])} if LAST_INFO in infos else {})
 
     def _only(self, observations: Any) -> Any:
         return next(iter(iterate(self.env.observation_space, observations)))

@@ -9,7 +9,7 @@ import numpy as np
 from ..base import Spec
 from ..dicts import Translator, mask_of
 from ..options import InputError
-from .adapters import last_observation
+from .adapters import last_info, last_observation
 
 EVERYONE = "__all__"  # RLlib's key for the end of the whole episode
 _LARGEST = float(np.finfo(np.float32).max)
@@ -59,7 +59,8 @@ class Reader:
     def step(self, result: Any, agents: Iterable[Any]) -> Reading:
         """Reads the step in which `live` acted, and leaves in `live` who acts next."""
         observations, rewards, terminations, truncations, infos = _dicts(result, "step", _STEP)
-        observations, listed = self.translator.of_agents(observations), self._listed(agents)
+        observations = self.translator.of_agents(observations, expected=False)
+        listed = self._listed(agents)
         reward = self._rewards(rewards)
         terminated = self._flagged(terminations, "termination")
         truncated = self._flagged(truncations, "truncation")
@@ -72,10 +73,13 @@ class Reader:
             if agent not in ended:
                 seen[agent] = _observation_of(agent, observations)
             elif agent in observations or agent in truncated - terminated:
-                last = _observation_of(agent, observations)
-                seen[agent] = last_observation(last, infos.get(agent))
+                last = last_observation(_observation_of(agent, observations), infos.get(agent))
+                infos = {**infos, agent: last_info(infos.get(agent, {}))}
                 if agent not in terminated:
+                    seen[agent] = last
                     bootstraps.append(agent)
+                elif self.translator.can_read(agent, last):  # Nothing is learned from it.
+                    seen[agent] = last
         self.live = [agent for agent in acted if agent not in ended]
         # If all have ended and yet are listed, the library has already begun another episode.
         if self.live or still_listed.isdisjoint(acted):
@@ -114,7 +118,7 @@ class Reader:
         return {
             agent
             for agent, flag in flags.items()
-            if agent in self._rows and _scalar(flag, f"The {what} of {agent}")
+            if agent in self._rows and flag is not None and _scalar(flag, f"The {what} of {agent}")
         }
 
     def _refuse_revival(self, not_ended: set[Any], terminations: Mapping[Any, Any]) -> None:

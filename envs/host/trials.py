@@ -49,10 +49,10 @@ def refuse_other_statistics(new_simulator: Callable[[], Simulator]) -> None:
             for _ in range(HISTORY_EPISODES):
                 obs = simulator.reset(int(rng.integers(2**31)))
                 simulator.step(_random_actions(rng, simulator.spec, obs))
-            return simulator.reset(0).agents, simulator.opened.unwrapped.reset(seed=0)
+            return simulator.reset(0).agents, _first_observations(simulator.opened.unwrapped)
 
     (outer, inner), (other_outer, other_inner) = start_after(1), start_after(2)
-    if np.array_equal(outer, other_outer) or inner is None or not _same(inner[0], other_inner[0]):
+    if np.array_equal(outer, other_outer) or not _same(inner, other_inner):
         return
     if np.array_equal(outer, start_after(1)[0]):  # Otherwise the wrapper only adds noise.
         raise InputError(
@@ -63,6 +63,12 @@ def refuse_other_statistics(new_simulator: Callable[[], Simulator]) -> None:
 
 def is_wrapped(env: Any) -> bool:
     return getattr(env, "unwrapped", env) is not env
+
+
+def _first_observations(env: Any) -> Any:
+    result = env.reset(seed=0)
+    is_turn_based = hasattr(env, "agent_iter")  # as PettingZoo's own environments are inside
+    return [env.observe(agent) for agent in env.agents] if is_turn_based else result[0]
 
 
 def _layers(env: Any) -> Iterator[Any]:

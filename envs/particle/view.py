@@ -60,8 +60,7 @@ class PartiallyObservable(Options):
     radius: Positive | None = None
     knn_mode: Literal["compact", "masked"] = "compact"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_trainable(self) -> None:
         limits = self.num_agent_neighbors, self.num_landmark_neighbors, self.radius
         self.refuse_unless(any(limits), "knn_mode", "without a radius or a number of neighbors")
 

@@ -9,6 +9,7 @@ from .networks import MLP
 
 MIXING_WIDTH = 32
 HYPERNETWORK = (64,)
+LEAST_SLOPE = 0.5
 
 
 class VDN(nn.Module):
@@ -23,7 +24,8 @@ class QMIX(nn.Module):
 
     The paper takes the weights' absolute values. The mixer's gain then grows with the size of the
     state, and where that is unbounded the targets grow with it until the values diverge. Normalised
-    weights share out a fixed gain, that of VDN, among the agents and the hidden units.
+    weights share out the gain of VDN among the agents and the hidden units. Those units must then
+    not saturate, as the paper's ELUs do, or the agents' own values would stop learning.
     """
 
     normalised: bool
@@ -40,5 +42,6 @@ class QMIX(nn.Module):
             first, second = agents * nn.softmax(first, axis=1), nn.softmax(second)
         else:
             first, second = jnp.abs(first), jnp.abs(second)
-        hidden = nn.elu((values.T[..., None] * first).sum(1) + first_bias)
+        hidden = (values.T[..., None] * first).sum(1) + first_bias
+        hidden = nn.leaky_relu(hidden, LEAST_SLOPE) if self.normalised else nn.elu(hidden)
         return (hidden * second).sum(-1) + second_bias

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..choices import Choices
 from ..compilation_cache import use_compilation_cache
 from ..config import Config, make_env
 from ..config_files import load_tree, nested
@@ -55,7 +56,7 @@ def set_up(
         if tree.get("stages"):  # The last one is the task.
             last = Config.from_tree(tree).by_stage[-1].to_tree()["env"]
             values = reconciled("env", last, changes)
-        env = make_env(values, firm=overrides or flatten(tree))
+        env = make_env(values, Choices(frozenset(overrides or flatten(tree))))
         if isinstance(env, Environment):
             check_shapes(env)
         return _baseline_match(_as_asked(env.unshaped(), env, changes), policy)

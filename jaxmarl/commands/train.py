@@ -53,7 +53,7 @@ def _config_of_run(path: Path, overrides: dict[str, str], is_workdir: bool) -> C
     server = section(tree, "record").get("mlflow")
     if not (is_none(server) or provenance.trained_here or "record.mlflow" in overrides):
         raise InputError(
-            f"{provenance.run} was not trained here, so nothing is sent to its tracking server "
-            f"unasked. Pass --config.record.mlflow=None or, if you trust it, that server: {server}"
+            f"Nothing shows that {provenance.run} was trained here, so its tracking server is not "
+            f"used unasked. Pass --config.record.mlflow=None or, if you trust it, {server}"
         )
-    return overridden(tree, overrides, yields=True)
+    return overridden(tree, overrides, is_saved=True)
