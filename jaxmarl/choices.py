@@ -12,11 +12,14 @@ class Choices:
 
     given: frozenset[str]
     inherited: frozenset[str] = frozenset()  # given by a source that overrides then changed
-    idle_in_source: Callable[[], str | None] = lambda: None  # the key that it alone is refused for
+    # Finds the key, if any, for which that source would be refused even without the overrides.
+    idle_in_source: Callable[[], str | None] | None = None
     stretched: frozenset[str] = frozenset()  # decays that followed a raised total_steps
 
     def insists_on(self, key: str) -> bool:
         """Whether an option without effect is the user's own doing, and so to be refused."""
         if any_within(self.given - self.inherited, key):
             return True
-        return any_within(self.inherited, key) and self.idle_in_source() == key
+        if self.idle_in_source is None or not any_within(self.inherited, key):
+            return False
+        return self.idle_in_source() == key

@@ -28,7 +28,14 @@ from .envs.options import (
     suggest,
 )
 from .pairing import check_pairing
-from .sections import RecordOptions, ReplayOptions, Stage, WarmStartOptions
+from .sections import (
+    RecordOptions,
+    ReplayOptions,
+    Stage,
+    WarmStartOptions,
+    planned_steps,
+    read_stages,
+)
 from .trees import (
     DEFAULT_WORLD,
     built,
@@ -46,7 +53,6 @@ SMALL_SECTIONS: dict[str, type[Options]] = {
     "record": RecordOptions,
 }
 MAX_RUNS = 4096
-MAX_STAGES = 64
 MAX_ITERATIONS = 2**31 - 1
 Seed = Annotated[int, Range(0, 2**32 - 1 - MAX_RUNS)]
 
@@ -119,9 +125,9 @@ class Config(Options):
             values[name] = options.from_mapping(section(tree, name), f"{name}.")
         axes = _sweep_axes(values["algo"], section(tree, "sweep"))
         values["sweep"] = dict(sorted(axes))  # The order numbers the runs.
-        values["stages"] = stages = _stages(tree.get("stages"))
+        values["stages"] = stages = read_stages(tree.get("stages"))
         if stages and is_none(values.get("total_steps")):
-            if (total := _planned_steps(stages)) is None:
+            if (total := planned_steps(stages)) is None:
                 raise OptionError(
                     "total_steps must be given, since a stage has no steps of its own"
                 )
@@ -237,7 +243,7 @@ class Config(Options):
         }
         tree["env"] = {"name": registry.name_of(type(self.env)), **self.env.to_mapping()}
         tree["algo"] = {"name": self.algo.name, **self.algo.to_mapping()}
-        if self.total_steps == _planned_steps(self.stages):
+        if self.total_steps == planned_steps(self.stages):
             tree["total_steps"] = None  # so that it follows a change to a stage
         return plain(tree | {"stages": [stage.to_mapping() for stage in self.stages]})
 
@@ -258,7 +264,7 @@ class Config(Options):
         """At most. Whatever `total_steps` has beyond all stages' steps goes to the last."""
         if not self.stages or (steps := self.stages[stage].steps) is None:
             return self.total_steps
-        spare = self.total_steps - (_planned_steps(self.stages) or self.total_steps)
+        spare = self.total_steps - (planned_steps(self.stages) or self.total_steps)
         return steps + max(spare, 0) * (stage == len(self.stages) - 1)
 
     @property
@@ -285,26 +291,6 @@ def make_env(values: Mapping[str, Any], choices: Choices | None = None) -> World
         return kind.from_mapping(tree["env"], "env.")
 
     return built(build, {"env": options}, choices.insists_on)
-
-
-def _planned_steps(stages: tuple[Stage, ...]) -> int | None:
-    lengths = [stage.steps for stage in stages if stage.steps]
-    return sum(lengths) if stages and len(lengths) == len(stages) else None
-
-
-def _stages(given: Any) -> tuple[Stage, ...]:
-    given = () if is_none(given) else given
-    if not isinstance(given, list | tuple) or not all(isinstance(one, Mapping) for one in given):
-        raise OptionError("stages must be a list, each item with keys such as steps, env and algo")
-    if len(given) > MAX_STAGES:
-        raise OptionError(f"stages must list at most {MAX_STAGES}")
-    stages = tuple(Stage.from_mapping(one, f"stages.{n}.") for n, one in enumerate(given))
-    for number, stage in enumerate(stages[:-1]):
-        if stage.steps is None and stage.stop_return is None:
-            raise OptionError(f"stages.{number} would never end. Give it steps or a stop_return.")
-    if stages and stages[0].keep_replay is not None:
-        raise OptionError("stages.0.keep_replay has no effect: no stage comes before it")
-    return stages
 
 
 def _refuse_misplaced(values: Mapping[str, Any], sections: dict[str, type[Options]]) -> None:

@@ -1,6 +1,5 @@
 """Reads a config from a bundled name, a Python file or a YAML file, and applies overrides."""
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -54,26 +53,24 @@ def overridden(source: Any, overrides: Mapping[str, Any], is_saved: bool) -> Con
     """
     original = load_tree(source, {})
     tree = load_tree(original, overrides)
-
-    @functools.cache
-    def idle_in_source() -> str | None:
-        with contextlib.suppress(InputError):  # The overrides may be what completes it.
-            try:
-                Config.from_tree(original).fitted()
-            except NoEffect as idle:
-                return idle.key
-        return None
-
     inherited = frozenset(flatten(original).keys() - flatten(overrides).keys())
-    choices = Choices(frozenset(flatten(tree)), inherited)
-    if not is_saved:
-        choices = dataclasses.replace(choices, idle_in_source=idle_in_source)
+    idle_in_source = None if is_saved else functools.partial(_idle_key, original)
+    choices = Choices(frozenset(flatten(tree)), inherited, idle_in_source)
     config = Config.from_tree(tree, choices if overrides or is_saved else None)
     for key in overrides:
         _refuse_overruled(key, config)
     if "total_steps" in overrides and not any("lr_decay_steps" in key for key in overrides):
         return _with_stretched_decay(config, original.get("total_steps"))
     return config
+
+
+def _idle_key(tree: dict[str, Any]) -> str | None:
+    """The option for which this tree is refused, if that is because it has no effect."""
+    try:
+        Config.from_tree(tree).fitted()
+    except InputError as error:  # Any other fault may be one that the overrides mend.
+        return error.key if isinstance(error, NoEffect) else None
+    return None
 
 
 def _with_stretched_decay(config: Config, original_total: Any) -> Config:

@@ -23,7 +23,8 @@ def check_pairing(
     with prefixed("algo."):
         for options in sweep_points:
             options.check(spec)
-    world.check_trainable()
+    with prefixed("env."):
+        world.check_trainable()
 
 
 def _check_decisions(

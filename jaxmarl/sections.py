@@ -6,7 +6,9 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from .algorithms.options import Steps
-from .envs.options import OptionError, Options, Range, Share
+from .envs.options import OptionError, Options, Range, Share, is_none
+
+MAX_STAGES = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,3 +85,25 @@ class Stage(Options):
     keep_replay: bool | None = None  # None keeps it if the rewards stay the same
     env: Mapping[str, Any] | None = None
     algo: Mapping[str, Any] | None = None
+
+
+def planned_steps(stages: tuple[Stage, ...]) -> int | None:
+    """The sum of the stages' steps, if each has some."""
+    lengths = [stage.steps for stage in stages if stage.steps]
+    return sum(lengths) if stages and len(lengths) == len(stages) else None
+
+
+def read_stages(given: Any) -> tuple[Stage, ...]:
+    """Validates a config's `stages`."""
+    given = () if is_none(given) else given
+    if not isinstance(given, list | tuple) or not all(isinstance(one, Mapping) for one in given):
+        raise OptionError("stages must be a list, each item with keys such as steps, env and algo")
+    if len(given) > MAX_STAGES:
+        raise OptionError(f"stages must list at most {MAX_STAGES}")
+    stages = tuple(Stage.from_mapping(one, f"stages.{n}.") for n, one in enumerate(given))
+    for number, stage in enumerate(stages[:-1]):
+        if stage.steps is None and stage.stop_return is None:
+            raise OptionError(f"stages.{number} would never end. Give it steps or a stop_return.")
+    if stages and stages[0].keep_replay is not None:
+        raise OptionError("stages.0.keep_replay has no effect: no stage comes before it")
+    return stages

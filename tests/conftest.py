@@ -20,6 +20,10 @@ def pytest_configure(config):
     gc.set_threshold(100_000)  # Tracing makes many objects and little garbage.
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # Collecting at the exit takes longer than xdist waits for a worker.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
     from jaxmarl.compilation_cache import use_compilation_cache

@@ -1,4 +1,4 @@
-"""Toy simulators for the host bridge, named in configs as tests.simulators:NAME."""
+"""Toy host simulators, named in configs as tests.simulators:NAME."""
 
 import ctypes
 import os

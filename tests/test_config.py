@@ -1,3 +1,4 @@
+import pickle
 import re
 
 import pytest
@@ -207,6 +208,11 @@ def test_keys_in_a_simulators_argument_are_data_from_the_file_to_the_checkpoint(
     assert result.best_return == 1 + 2 + 3 + 4
     assert result.policy.make_env() == config.env
     assert jaxmarl.load_config(result.workdir / "config.yaml") == config
+
+
+def test_a_config_can_be_sent_to_another_process():
+    config = jaxmarl.load_config("reference", {"env.continuous_actions": True})
+    assert not pickle.loads(pickle.dumps(config)).fitted().algo.hard_actions
 
 
 def test_help_lists_commands_and_flags(command):

@@ -334,7 +334,7 @@ def test_a_run_folder_cannot_have_a_library_function_called(tmp_path, command):
         assert "not called unasked" in errors
 
 
-def test_the_bridge_shows_mpe2_as_our_own_world_does():
+def test_the_real_mpe2_has_the_spec_of_our_own_world():
     ours, theirs = (
         envs.make("simple_tag").spec,
         envs.make("pettingzoo", id="mpe2.simple_tag_v4").spec,

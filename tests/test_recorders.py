@@ -257,10 +257,10 @@ def test_a_server_that_hangs_stops_nothing_and_catches_up_later(
 ):
     (address, group), write = server, Journal.write
 
-    def freeze_and_write(journal, step, lines):
-        if step == 400:
+    def freeze_and_write(journal, lines):
+        if lines[0]["step"] == 400:
             os.killpg(group, signal.SIGSTOP)
-        write(journal, step, lines)
+        write(journal, lines)
 
     monkeypatch.setattr(Journal, "write", freeze_and_write)
     config = tiny(record={"mlflow": address, "experiment": "frozen"})

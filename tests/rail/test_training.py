@@ -83,7 +83,8 @@ def test_a_replay_that_wraps_within_an_episode_keeps_every_trains_last_transitio
         assert (pending.row < replay.capacity)[
             (was_open < replay.capacity) & ~restarted[:, None]
         ].all()
-        waiting = was_open[(was_open == pending.row) & (was_open < replay.capacity)]
+        decides = (before.collection.episodes.obs.offered.sum(-1) > 1) & ~before.collection.stuck
+        waiting = was_open[~decides & ~restarted[:, None] & (was_open < replay.capacity)]
         np.testing.assert_array_equal(replay.obs.agents[waiting], before.replay.obs.agents[waiting])
         assert (replay.next[waiting] == UNLINKED).all()
         links = np.flatnonzero(replay.next != UNLINKED)  # Each leads to a later step of its train.
