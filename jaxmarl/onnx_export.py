@@ -50,7 +50,7 @@ class _Graph:
         """Arguments are the names of values, or arrays."""
         names = [one if isinstance(one, str) else self._constant(one) for one in arguments]
         result = f"/{operation}_{next(self._numbers)}"
-        self.nodes.append(helper.make_node(operation, names, [result], **attributes))
+        self.nodes.append(helper.make_node(operation, names, [result], result, **attributes))
         return result
 
     def _constant(self, value: Any) -> str:
