@@ -15,22 +15,28 @@ import jax.numpy as jnp
 class Empty:
     """Stands in for such an array, as a pytree without leaves."""
 
-    shape: tuple[int, ...]  # after the axis of lanes
+    shape: tuple[int, ...]  # after any axis of lanes
     dtype: Any
 
 
-def removed(tree: Any) -> Any:
+def removed(tree: Any, has_lanes: bool = True) -> Any:
     """With an `Empty` in place of each array without elements."""
-    return jax.tree.map(lambda x: x if x.size else Empty(x.shape[1:], x.dtype), tree)
+
+    def stand_in(leaf: Any) -> Any:
+        is_empty = getattr(leaf, "size", 1) == 0
+        return Empty(leaf.shape[1:] if has_lanes else leaf.shape, leaf.dtype) if is_empty else leaf
+
+    return jax.tree.map(stand_in, tree)
 
 
-def restored(tree: Any, lanes: int) -> Any:
+def restored(tree: Any, lanes: int | None = None) -> Any:
     """The inverse of `removed`."""
+    leading = () if lanes is None else (lanes,)
 
     def is_empty(node: Any) -> bool:
         return isinstance(node, Empty)
 
     def array(node: Any) -> Any:
-        return jnp.zeros((lanes, *node.shape), node.dtype) if is_empty(node) else node
+        return jnp.zeros((*leading, *node.shape), node.dtype) if is_empty(node) else node
 
     return jax.tree.map(array, tree, is_leaf=is_empty)

@@ -28,7 +28,7 @@ class Program:
         self._loop = Loop(config, self.placement, stage)
         lanes = Lanes.of(config, self.placement.shards)
         self._inputs = (
-            self.placement.put(config.env, COPIED),
+            self.placement.put(empty_arrays.removed(config.env, has_lanes=False), COPIED),
             self.placement.put(lanes, self.placement.split),
         )
         self._refuse_too_many_rows()
@@ -80,7 +80,7 @@ class Program:
         """One of the loop's methods, run on each device with that device's lanes."""
 
         def on_device(state: TrainState, env: Any, lanes: Lanes, *further: Any) -> Any:
-            state = empty_arrays.restored(state, len(lanes.seed))
+            state, env = empty_arrays.restored(state, len(lanes.seed)), empty_arrays.restored(env)
             return empty_arrays.removed(method(state, env, lanes, *further))
 
         inputs = self._layout, COPIED, self.placement.split, *further_inputs

@@ -100,6 +100,17 @@ def test_the_seed_reaches_weights_episodes_exploration_and_draws():
     assert differ(*(state.totals["updates"].sums["q"] for state in results))
 
 
+@pytest.mark.parametrize(
+    "world", [{"name": "simple_tag"}, {"name": "rail", "num_maps": 1}], ids=str
+)
+def test_no_array_without_elements_enters_the_program(world):
+    """Both worlds have some, in their state or their tables."""
+    program = Program(tiny(env=world, algo__name="dqn"))
+    inputs = program.shapes, program._inputs
+    assert "Empty" in str(jax.tree.structure(inputs))
+    assert all(leaf.size for leaf in jax.tree.leaves(inputs))
+
+
 def test_storing_does_not_copy_the_replay():
     def working_space(capacity):
         program = Program(tiny(replay__capacity=capacity))
