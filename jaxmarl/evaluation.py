@@ -11,6 +11,7 @@ import numpy as np
 
 from .envs import Environment, World
 from .envs.base import random_actions
+from .memory import working_space
 from .players import Player, baseline_player, mixed_player, play, trained_player
 from .totals import is_figure, took_part_key
 
@@ -86,8 +87,7 @@ class Referee:
         if not isinstance(self.env, Environment):
             return 0
         self._play = self._play.lower(self.env, casts, self._numbers[0]).compile()
-        analysis = self._play.memory_analysis()
-        return analysis.temp_size_in_bytes if analysis else 0
+        return working_space(self._play)
 
     def __call__(self, casts: Any) -> Scores:
         """The leaves of `casts` are [casts, ...], and each result is [casts, episodes]."""

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import hosts
+from . import hosts, memory
 from .config import Config
 from .envs import Observation, StepOutput
 from .envs.host import HostWorld
@@ -48,7 +48,7 @@ class HostProgram(Program):
         lanes = lanes._replace(simulated=(actions, lanes.simulated[1]))
         iterate = jax.jit(self._spread(self._loop.iterate, self._layout), donate_argnums=0)
         self._iterate = iterate.lower(self.shapes, world, lanes).compile()
-        self._note_working_space(self._iterate)
+        self.working_space = memory.working_space(self._iterate)
 
     def init(self, given: TrainState = NOTHING) -> TrainState:
         iteration = 0 if given.counters is None else int(given.counters.iteration)

@@ -31,6 +31,12 @@ def size_of(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def working_space(compiled: Any) -> int:
+    """The bytes that a compiled function needs on each device, beside its inputs and outputs."""
+    analysis = compiled.memory_analysis()
+    return analysis.temp_size_in_bytes if analysis else 0
+
+
 def readable(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
 

@@ -41,7 +41,7 @@ class Program:
         chunk = self._spread(self._loop.chunk, (self._layout, self.placement.split), COPIED)
         lowered = jax.jit(chunk, donate_argnums=0).lower(self.shapes, *self._inputs, np.int32(0))
         self._chunk = lowered.compile()
-        self._note_working_space(self._chunk)
+        self.working_space = memory.working_space(self._chunk)
 
     def init(self, given: TrainState = NOTHING) -> TrainState:
         """Consumes the parts that are `given`, and makes the others."""
@@ -101,10 +101,6 @@ class Program:
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), shapes
         )
-
-    def _note_working_space(self, compiled: Any) -> None:
-        analysis = compiled.memory_analysis()
-        self.working_space = analysis.temp_size_in_bytes if analysis else 0
 
     def _refuse_too_many_rows(self) -> None:
         """A replay too long to trace is sized from a short one, since memory is its real limit."""
