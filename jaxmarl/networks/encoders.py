@@ -11,6 +11,8 @@ from ..envs import AgentGroup, Spec
 from ..envs.backend import is_cpu
 from .layers import dot, glorot
 
+BLOCK_VALUES = 2**19  # of patches that a CPU gathers at once
+
 
 class Picture(NamedTuple):
     """An observation, read as [before, height, width, after]. Both ends hold channels."""
@@ -73,6 +75,27 @@ def patches(x: jax.Array, layer: Convolution) -> jax.Array:
     return jnp.concatenate([x[:, i : i + rows, j : j + columns] for i, j in shifts], -1)
 
 
+def convolved_by_patches(
+    x: jax.Array, kernel: jax.Array, layer: Convolution, scale: jax.Array
+) -> jax.Array:
+    """Multiplies the scaled patches by the kernel, for a few images at a time.
+
+    Each block's patches stay in the cache, and the gradient gathers them anew. Those of a whole
+    batch would make the working space so large that each call must get it from the system.
+    """
+
+    def convolve(images: jax.Array) -> jax.Array:
+        return dot(patches(images, layer) * scale, kernel)  # Bytes are quicker to gather.
+
+    per_image = x[0].size * (layer.size // layer.stride) ** 2  # about as many values of patches
+    count = 2 ** max(math.floor(math.log2(BLOCK_VALUES / per_image)), 0)
+    if len(x) <= count:
+        return convolve(x)
+    blocks = jnp.pad(x, [(0, -len(x) % count)] + [(0, 0)] * 4).reshape(-1, count, *x.shape[1:])
+    results = jax.lax.map(jax.checkpoint(convolve, prevent_cse=False), blocks)
+    return jax.lax.collapse(results, 0, 2)[: len(x)]
+
+
 def convolved(x: jax.Array, kernel: jax.Array, layer: Convolution) -> jax.Array:
     """Gives `patches(x, layer) @ kernel` by XLA's own convolution, which on a GPU is cuDNN's."""
     count, before, height, width, after = x.shape
@@ -99,8 +122,8 @@ class ConvLayer(nn.Module):
         inputs = layer.size**2 * x.shape[1] * x.shape[-1]
         kernel = self.param("kernel", glorot(), (inputs, layer.filters), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (layer.filters,), jnp.float32)
-        if is_cpu():  # Bytes are quicker to gather, so scaling comes second.
-            return dot(patches(x, layer) * scale, kernel) + bias
+        if is_cpu():
+            return convolved_by_patches(x, kernel, layer, scale) + bias
         return convolved(x * scale, kernel, layer) + bias
 
 

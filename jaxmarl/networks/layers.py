@@ -27,22 +27,32 @@ def dot(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
 
 @jax.custom_vjp
 def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Multiplies [rows, inputs] by the kernel. A CPU sums its gradient over blocks of rows.
-
-    As one product, that gradient overruns the cache and uses one core. In blocks, whole updates
-    are 4 % faster with small networks, and 10 % with the Nature CNN.
-    """
+    """Multiplies [rows, inputs] by the kernel, with a gradient that is arranged for a CPU."""
     return x @ kernel
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, ...]:
+    """A CPU copies what it transposes, so it transposes the smaller operand of each product."""
     x, kernel = saved
-    rows = next((size for size in BLOCK_ROWS if len(x) % size == 0), len(x))
-    if rows == len(x) or kernel.size > LARGEST_BLOCKED_KERNEL or not is_cpu():
+    if not is_cpu():
         return cotangent @ kernel.T, x.T @ cotangent
-    blocks = [one.reshape(-1, rows, one.shape[-1]) for one in (x, cotangent)]
-    parts = cpu_barrier(jnp.einsum("bri,bro->bio", *blocks))
-    return cotangent @ kernel.T, parts.sum(0)
+    inputs, outputs = kernel.shape
+    if 2 * len(x) <= inputs:
+        of_x = cpu_barrier(kernel @ cpu_barrier(cotangent.T)).T
+    else:
+        of_x = cotangent @ kernel.T
+    if kernel.size > LARGEST_BLOCKED_KERNEL:
+        return of_x, x.T @ cotangent
+    if 2 * outputs <= inputs:
+        return of_x, _summed_in_blocks(cotangent, x).T
+    return of_x, _summed_in_blocks(x, cotangent)
+
+
+def _summed_in_blocks(left: jax.Array, right: jax.Array) -> jax.Array:
+    """Gives `left.T @ right`. As one product, it would overrun the cache and use one core."""
+    rows = next((size for size in BLOCK_ROWS if len(left) % size == 0), len(left))
+    blocks = [one.reshape(-1, rows, one.shape[-1]) for one in (left, right)]
+    return cpu_barrier(jnp.einsum("bri,bro->bio", *blocks)).sum(0)
 
 
 product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)

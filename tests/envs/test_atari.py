@@ -22,6 +22,14 @@ BRIEF = {"total_steps": 60, "env.max_cycles": 25, "replay.capacity": 100, "algo.
 BRIEF |= {"algo.warmup_steps": 50, "algo.batch_size": 2}
 
 
+@pytest.mark.slow
+def test_a_steps_working_space_is_small_enough_for_glibc_to_keep():
+    config = jaxmarl.load_config("atari")
+    program = program_for(config, Placement.of(config))
+    program.compile()
+    assert program.working_space < 2**25
+
+
 def test_the_replay_of_borders_settings_takes_under_2_gb():
     config = jaxmarl.load_config("atari")
     shapes = program_for(config, Placement.of(config)).shapes
