@@ -67,7 +67,8 @@ class Collector(Protocol):
 
 def step_totals(reward: jax.Array, observed: jax.Array) -> Totals:
     """Gives the mean reward, or NaN if anything observed is, so that no spoilt step is saved."""
-    return Totals.of({"reward": jnp.where(jnp.isfinite(observed).all(), reward.mean(), jnp.nan)})
+    finite = jnp.isfinite(observed).all(range(1, observed.ndim))
+    return Totals.of({"reward": jnp.where(finite, reward.mean(1), jnp.nan).mean()})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """From an actor's outputs to actions. Arrays are [..., entries], with the heads side by side."""
 
+import functools
 from typing import Any
 
 import chex
@@ -7,8 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..envs.backend import cpu_barrier
+
 SMOOTHING_CLIP = 2.5  # standard deviations, as in TD3
 FORBIDDEN = -1e9
+SHORT_HEAD = 8  # entries
 
 
 def split_heads(logits: jax.Array, heads: tuple[int, ...]) -> list[jax.Array]:
@@ -31,20 +35,41 @@ def mask_heads(logits: jax.Array, mask: jax.Array, heads: tuple[int, ...]) -> ja
 
 def softmax_heads(logits: jax.Array, heads: tuple[int, ...], hard: bool) -> jax.Array:
     """A softmax for each head. If `hard`, its one-hot, with the gradient of the softmax."""
-    each = _straight_through if hard else jax.nn.softmax
-    return jnp.concatenate([each(head) for head in split_heads(logits, heads)], -1)
+    each = _straight_through if hard else _softmax
+    # With the entries leading, a CPU works on many rows at once.
+    leading = cpu_barrier(logits.reshape(-1, logits.shape[-1]).T)
+    vectors = jnp.concatenate([each(head) for head in jnp.split(leading, np.cumsum(heads)[:-1])])
+    return cpu_barrier(vectors).T.reshape(logits.shape)
+
+
+def _over_entries(combine: Any, x: jax.Array) -> jax.Array:
+    """Reduces [entries, rows] to [1, rows]. A few entries are written out, so that they fuse."""
+    if len(x) > SHORT_HEAD:
+        return combine.reduce(x, keepdims=True)
+    return functools.reduce(combine, jnp.split(x, len(x)))
+
+
+@jax.custom_jvp
+def _softmax(logits: jax.Array) -> jax.Array:
+    weights = jnp.exp(logits - _over_entries(jnp.maximum, logits))
+    return weights / _over_entries(jnp.add, weights)
 
 
 @jax.custom_jvp
 def _straight_through(logits: jax.Array) -> jax.Array:
     """Gives the one-hot of the largest logit. The softmax is computed only for a gradient."""
-    return jax.nn.one_hot(logits.argmax(-1), logits.shape[-1])
+    places = np.arange(len(logits))[:, None]
+    largest = jnp.where(logits == _over_entries(jnp.maximum, logits), places, len(places))
+    return (places == _over_entries(jnp.minimum, largest)).astype(logits.dtype)
 
 
-@_straight_through.defjvp
-def _softmax_tangent(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
-    soft, (change,) = jax.nn.softmax(*primals), tangents
-    return _straight_through(*primals), soft * (change - (soft * change).sum(-1, keepdims=True))
+def _with_softmax_tangent(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    soft, (change,) = _softmax(*primals), tangents
+    return function(*primals), soft * (change - _over_entries(jnp.add, soft * change))
+
+
+_softmax.defjvp(functools.partial(_with_softmax_tangent, _softmax))
+_straight_through.defjvp(functools.partial(_with_softmax_tangent, _straight_through))
 
 
 def best_action(logits: jax.Array, heads: tuple[int, ...]) -> jax.Array:

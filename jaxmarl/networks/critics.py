@@ -98,7 +98,9 @@ class LocalCritic:
     def _apply(self, params: Params, inputs: jax.Array, *shift: jax.Array) -> jax.Array:
         if self.copies == 1:
             return jnp.asarray(self.network.module.apply(params, inputs, *shift))
-        inputs = jnp.broadcast_to(inputs, (len(inputs), self.copies, inputs.shape[-1]))
+        if self.central:  # All copies read the same inputs, which need no copying then.
+            each = jax.vmap(self.network.module.apply, (0, None, *[1] * len(shift)), 1)
+            return jnp.asarray(each(params[STACKED], inputs[:, 0], *shift))
         return self.network.apply(params, inputs, *shift)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxmarl import envs
+from jaxmarl.networks import actions, encoders
 from jaxmarl.networks.encoders import CONVOLUTIONS, ConvEncoder, Picture
 from jaxmarl.networks.groups import GroupNetwork
 from jaxmarl.networks.layers import product
@@ -83,11 +84,53 @@ def test_which_axes_are_convolved(shape, frames, picture):
     assert Picture.of(group, envs.Spec((group,), frames=frames)) == picture
 
 
-@pytest.mark.parametrize("rows", [7, 768, 1024])
-def test_gradients_summed_in_blocks_are_the_plain_ones(rows):
-    x, kernel = np.random.default_rng(0).normal(size=(rows, 5)), np.arange(15.0).reshape(5, 3)
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(7, 5, 3), (768, 5, 3), (1024, 6, 3), (3, 8, 5), (4, 300, 220)]
+)
+def test_the_rearranged_gradients_are_the_plain_ones(rows, inputs, outputs):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(rows, inputs)), rng.normal(size=(inputs, outputs))
     ours, plain = (
         jax.grad(lambda *given, f=f: jax.numpy.sin(f(*given) / 30).mean(), (0, 1))(x, kernel)
         for f in (product, jax.numpy.matmul)
     )
     assert_close(ours, plain, 1e-7)
+
+
+@pytest.mark.parametrize("images", [4, 5])
+def test_convolving_in_blocks_changes_no_value_or_gradient(images, monkeypatch):
+    layer, rng = encoders.Convolution(3, 4, 2), np.random.default_rng(0)
+    x, kernel = rng.normal(size=(images, 2, 8, 6, 1)), rng.normal(size=(32, 3))
+    monkeypatch.setattr(encoders, "BLOCK_VALUES", 2 * 4 * x[0].size)  # two images
+
+    def in_blocks(x, kernel):
+        return jax.numpy.sin(encoders.convolved_by_patches(x, kernel, layer, 0.5)).sum()
+
+    def by_xla(x, kernel):
+        return jax.numpy.sin(encoders.convolved(0.5 * x, kernel, layer)).sum()
+
+    assert "length=" + str(-(-images // 2)) in str(jax.make_jaxpr(in_blocks)(x, kernel))
+    found, expected = (
+        jax.jit(jax.value_and_grad(f, (0, 1)))(x, kernel) for f in (in_blocks, by_xla)
+    )
+    assert_close(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_short_and_long_heads_have_the_values_and_gradients_of_jaxs_softmax(hard):
+    heads = 1, 5, actions.SHORT_HEAD + 2
+    logits, weights = np.random.default_rng(0).normal(size=(2, 4, 3, sum(heads)))
+    logits[0, 0] = 100  # A tie goes to the first entry, and nothing overflows.
+
+    def by_jax(logits):
+        parts = actions.split_heads(logits, heads)
+        soft = jax.numpy.concatenate(list(map(jax.nn.softmax, parts)), -1)
+        best = jax.numpy.concatenate([jax.nn.one_hot(x.argmax(-1), x.shape[-1]) for x in parts], -1)
+        return soft + hard * jax.lax.stop_gradient(best - soft)
+
+    def value_and_gradient(function):
+        value, pull_back = jax.vjp(jax.jit(function), logits)
+        return value, pull_back(weights.astype(np.float32))
+
+    ours = value_and_gradient(lambda x: actions.softmax_heads(x, heads, hard))
+    assert_close(ours, value_and_gradient(by_jax), 1e-6)
