@@ -12,6 +12,7 @@ from .memory import Needs, require_memory, size_of
 from .program import Program
 
 REPACKING_COPIES = 4  # of a warm start's source, as it is read, ordered, joined and shared out
+FLOAT_BYTES = 4
 
 
 @dataclasses.dataclass
@@ -28,7 +29,7 @@ class Footprint:
 
     def on_device(self) -> Needs:
         shapes, share = self.program.shapes, self._share
-        working = self.program.working_space * self._devices
+        working = self._devices * (self.program.working_space or self._least_working_space)
         on_policy = isinstance(self.program.config.algo, OnPolicy)
         experience = (
             "the rollout (algo.rollout_steps)" if on_policy else "the replay (replay.capacity)"
@@ -47,6 +48,15 @@ class Footprint:
         saving = size_of(self.program.shapes) // jax.process_count()
         reading = REPACKING_COPIES * self.source_bytes
         return {"a warm start": reading} if reading > saving else {"a copy while saving": saving}
+
+    @property
+    def _least_working_space(self) -> int:
+        """One layer's outputs for a batch. Terabytes of them would crash the compiler."""
+        config = self.program.config
+        if config.algo.own_code:
+            return 0
+        values = config.num_runs * config.batch_size * max(config.algo.hidden)
+        return FLOAT_BYTES * values // self.program.placement.mesh.size
 
     @property
     def _tables(self) -> int:
