@@ -4,16 +4,27 @@ A CPU branches for free, and gains from skipping work. A GPU pays for each kerne
 and waits for the host at each branch and at each test of a loop whose length is not known.
 """
 
+import os
 from typing import TypeVar
 
 import jax
 
 Tree = TypeVar("Tree")
 
+_LEVEL = "xla_backend_optimization_level"
+
 
 def is_cpu() -> bool:
     """Unlike `lax.platform_dependent`, a branch on this traces only one of its sides."""
     return jax.default_backend() == "cpu"
+
+
+def compiler_options() -> dict[str, int]:
+    """Gives the options of the large programs, unless the user has chosen a level.
+
+    On a CPU, LLVM's level 1 compiles them a third sooner than the default, and they run no slower.
+    """
+    return {_LEVEL: 1} if is_cpu() and _LEVEL not in os.environ.get("XLA_FLAGS", "") else {}
 
 
 def cpu_barrier(tree: Tree) -> Tree:

@@ -26,7 +26,8 @@ from ..envs.options import (
 )
 from ..envs.user_code import explained
 from ..experience.replay import ReplayOptions
-from ..loop.loop import Lanes, Loop
+from ..loop.lanes import Lanes
+from ..loop.loop import Loop
 from ..loop.peers import ALONE, Peers
 from . import compatibility
 from .choices import Choices

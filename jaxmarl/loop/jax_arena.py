@@ -12,7 +12,7 @@ import numpy as np
 from PIL.Image import Image
 
 from ..envs import Environment, InputError, StepOutput
-from ..envs.backend import is_cpu
+from ..envs.backend import compiler_options, is_cpu
 from .acting import select
 from .arena import Arena, EvenSample, Recording, Row
 from .episodes import Episodes, begin, step
@@ -68,7 +68,7 @@ class JaxArena(Arena):
         def play_one(env: Environment, params: Any, numbers: jax.Array) -> dict[str, jax.Array]:
             return play(env, self.player_of(params), self.seed, numbers)
 
-        return jax.jit(jax.vmap(play_one, (None, 0, None)))
+        return jax.jit(jax.vmap(play_one, (None, 0, None)), compiler_options=compiler_options())
 
     def most_episodes(self, players: int) -> int:
         fitting = max(BLOCK_PAIRS // (players * self.world.spec.num_agents**2), 1)

@@ -19,15 +19,18 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from ..algorithms.base import Algorithm
-from ..algorithms.types import Clock, Decision, Learning, Rates, Schedule, Update
+from ..algorithms.types import Clock, Decision, Learning, Schedule, Update
 from ..envs import World
 from ..envs.backend import is_cpu
 from ..experience.base import Experience
-from ..experience.replay import ReplayOptions
+from ..experience.replay import Replay, ReplayOptions
+from ..experience.rollout import Rollout
+from ..experience.sequences import SequenceReplay
 from ..keys import root_key
 from .acting import Actor
-from .collectors import Collection, Collector, Setup, Simulated, SimulatorCollector
+from .collectors import Collection, Collector, Setup, SimulatorCollector
 from .drivers import driver_for
+from .lanes import Lanes, LoneExperience, LoneLane, each_lane, with_axis, without_axis
 from .peers import ALONE, LANES, Peers
 from .totals import Totals, added, took_part_key, zeroed
 
@@ -65,16 +68,8 @@ class Given(NamedTuple):
     totals: dict[str, Totals] | None = None
 
 
-class Lanes(NamedTuple):
-    """What tells the lanes apart. Each array is [lanes, ...]."""
-
-    number: chex.Array
-    seed: chex.Array
-    rates: Rates
-    simulated: Simulated | None = None
-
-
 _STATE_AXES = TrainState._make((None, 0, 0, 0, 0))
+_GIVEN_AXES = Given._make((None, 0, 0, 0))
 
 Phase = Callable[[TrainState, World, Lanes], tuple[TrainState, dict[str, Totals]]]
 Step = Callable[[TrainState], TrainState]
@@ -112,9 +107,12 @@ class Loop:
 
     def init(self, given: Given, env: World, lanes: Lanes) -> TrainState:
         """Starts new episodes, and makes whichever other parts are not given."""
+        return self._call(self._start, given, env, lanes)
+
+    def _start(self, given: Given, env: World, lanes: Lanes) -> TrainState:
         counters = given.counters or Counters(jnp.int32(0), jnp.uint32(0))
-        start = jax.vmap(self._init, (None, 0, 0, None, 0), _STATE_AXES, LANES)
-        state = start(counters, given.learner, given.experience, env, lanes)
+        start = each_lane(self._init, _GIVEN_AXES, _STATE_AXES)
+        state = start(given._replace(counters=counters), env, lanes)
         collected, learned = (jax.eval_shape(phase, state, env, lanes)[1] for phase in self._phases)
         return state._replace(totals=given.totals or zeroed(collected | learned))
 
@@ -125,6 +123,12 @@ class Loop:
 
         One program serves every length, so a chunk may begin and end within a round.
         """
+        state = self._call(self._iterate, state, env, lanes, iterations)
+        return state, finite_lanes(state)
+
+    def _iterate(
+        self, state: TrainState, env: World, lanes: Lanes, iterations: jax.Array
+    ) -> TrainState:
         end, steps = state.counters.iteration + iterations, self._schedule.steps
 
         def rest_of_round(state: TrainState) -> TrainState:
@@ -133,10 +137,7 @@ class Loop:
             count = jnp.minimum(steps - self._within_round(state), end - state.counters.iteration)
             return self.advance(state, env, lanes, 1 if steps == 1 else count)
 
-        state = jax.lax.while_loop(
-            lambda state: state.counters.iteration < end, rest_of_round, state
-        )
-        return state, finite_lanes(state)
+        return jax.lax.while_loop(lambda one: one.counters.iteration < end, rest_of_round, state)
 
     def advance(
         self, state: TrainState, env: World, lanes: Lanes, iterations: chex.Numeric = 1
@@ -181,13 +182,38 @@ class Loop:
 
     def decide(self, state: TrainState, env: World, lanes: Lanes) -> Decision:
         """Gives [lanes, envs, ...]: what simulators on the host are to do before `advance`."""
-        return jax.vmap(self._decide, (_STATE_AXES, None, 0))(state, env, lanes)
+        return each_lane(self._decide, _STATE_AXES, 0)(state, env, lanes)
+
+    def _call(
+        self, method: Callable[..., TrainState], state: Any, env: World, lanes: Lanes, *more: Any
+    ) -> TrainState:
+        """Calls `_start` or `_iterate`, without the axis of lanes where that can go."""
+        if not self._is_lone(env, lanes):
+            return method(state, env, lanes, *more)
+
+        def changed(change: Callable[[Any], Any], whole: Any) -> Any:
+            parts = change(whole._replace(counters=None, experience=None))
+            return parts._replace(counters=whole.counters, experience=whole.experience)
+
+        after = method(changed(without_axis, state), env, LoneLane(*without_axis(lanes)), *more)
+        return changed(with_axis, after)
+
+    def _is_lone(self, env: World, lanes: Lanes) -> bool:
+        """Tells whether the axis of lanes can go.
+
+        Shards average over it, simulators would reshape the state at every step, and a user's
+        store may give other things than arrays, which `LoneExperience` cannot map.
+        """
+        if len(lanes.seed) > 1 or LANES in self.peers.axes or lanes.simulated is not None:
+            return False
+        store = self.algorithm.bind(env.learner_spec).experience(self.replay)
+        return type(store) in (Replay, SequenceReplay, Rollout)
 
     @functools.cached_property
     def _phases(self) -> list[Phase]:
         """Collecting and learning in all lanes, jitted so that `init` and `chunk` trace once."""
         return [
-            jax.jit(jax.vmap(phase, (_STATE_AXES, None, 0), (_STATE_AXES, 0), LANES))
+            jax.jit(each_lane(phase, _STATE_AXES, (_STATE_AXES, 0)))
             for phase in (self._collect, self._learn)
         ]
 
@@ -200,14 +226,9 @@ class Loop:
 
     # From here on, everything handles one lane.
 
-    def _init(
-        self,
-        counters: Counters,
-        learner: chex.ArrayTree,
-        stored: chex.ArrayTree,
-        env: World,
-        lane: Lanes,
-    ) -> TrainState:
+    def _init(self, given: Given, env: World, lane: Lanes) -> TrainState:
+        counters, learner, stored, _ = given
+        assert counters is not None
         if learner is None:
             learner = self._learning(env, lane).init(self._key(lane, Purpose.NETWORKS))
         key = self._own(lane, self._key(lane, Purpose.FIRST_EPISODES))
@@ -284,7 +305,8 @@ class Loop:
 
     def _experience(self, env: World, lane: Lanes) -> Experience:
         algorithm = self.algorithm.bind(env.learner_spec, lane.rates)
-        return algorithm.experience(self.replay).shard(self.peers.shards)
+        experience = algorithm.experience(self.replay).shard(self.peers.shards)
+        return LoneExperience(experience) if isinstance(lane, LoneLane) else experience
 
     def _actor(self, counters: Counters, learner: chex.ArrayTree, env: World, lane: Lanes) -> Actor:
         params = self._learning(env, lane).actor_params(learner)

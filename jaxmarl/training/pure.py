@@ -18,7 +18,8 @@ from ..loop.acting import Actor
 from ..loop.drivers import driver_for
 from ..loop.evaluation import Evaluator, TrainingEvaluator, episodes_for, trained_player
 from ..loop.jax_arena import play
-from ..loop.loop import Given, Lanes, TrainState
+from ..loop.lanes import Lanes
+from ..loop.loop import Given, TrainState
 from ..loop.totals import Totals, zeroed
 from ..networks.groups import Params
 

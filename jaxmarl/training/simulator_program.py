@@ -20,7 +20,8 @@ from ..envs.host.pool import Pool
 from ..envs.host.rivals import watch_for_rivals
 from ..envs.host.simulator import Step, Summary
 from ..loop.collectors import Simulated
-from ..loop.loop import Given, Lanes, TrainState
+from ..loop.lanes import Lanes
+from ..loop.loop import Given, TrainState
 from ..loop.totals import Totals, took_part_key
 from . import distributed, memory
 from .interrupts import Signals
@@ -51,12 +52,12 @@ class SimulatorProgram(Program):
         decision = self._abstract(self._traced_decide.out_info)
         lanes = lanes._replace(simulated=Simulated(decision, lanes.simulated.step))
         advance = self._spread(self._loop.advance, self._layout, self._layout)
-        return jax.jit(advance, donate_argnums=0), (self.shapes, world, lanes)
+        return self._jit(advance, donate_argnums=0), (self.shapes, world, lanes)
 
     @functools.cached_property
     def _traced_decide(self) -> Any:
         decide = self._spread(self._loop.decide, self._layout, self.placement.split)
-        return jax.jit(decide).trace(self.shapes, *self._inputs)
+        return self._jit(decide).trace(self.shapes, *self._inputs)
 
     def compile(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         meanwhile()

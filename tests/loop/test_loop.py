@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import functools
 
 import jax
@@ -7,13 +8,25 @@ import numpy as np
 import pytest
 
 from jaxmarl.algorithms import DQN, MADDPG
+from jaxmarl.envs.backend import compiler_options
+from jaxmarl.experience.replay import Replay
 from jaxmarl.loop.loop import Given
 from jaxmarl.training import empty_arrays
 from jaxmarl.training.placement import Placement
 from jaxmarl.training.program import Program
 from jaxmarl.training.programs import program_for
 
-from ..helpers import Counting, all_windows, assert_identical, differ, hosted, run_loop, tiny
+from ..helpers import (
+    Counting,
+    all_windows,
+    assert_close,
+    assert_identical,
+    differ,
+    first_lane,
+    hosted,
+    run_loop,
+    tiny,
+)
 
 
 @functools.cache
@@ -133,6 +146,7 @@ def test_no_array_without_elements_enters_the_program(world):
 
 STORING = {
     "plain": lambda: tiny(),
+    "one agent": lambda: tiny(env={"name": "simple"}),
     "priorities in two runs": lambda: tiny(replay__prioritised=True, num_seeds=2),
     "frames": lambda: hosted(env__frame_stack=3),
     "rail in two runs": lambda: tiny(
@@ -207,3 +221,27 @@ def test_a_world_trains_and_never_uses_padding(number):
         actions = state.experience.outcome.action[:, place]
         assert actions[..., : group.vector_size].any((0, 1)).all()
         assert not actions[..., group.vector_size :].any()
+
+
+def test_a_users_store_may_prepare_other_things_than_arrays():
+    class Labelled(Replay):
+        def prepare(self, state, annotate, key):
+            return "any object"
+
+    @dataclasses.dataclass(frozen=True)
+    class WithLabels(MADDPG):
+        def experience(self, replay):
+            return Labelled(**vars(super().experience(replay)))
+
+    config = tiny()
+    loop = dataclasses.replace(config.loop(), algorithm=WithLabels(**config.algo.to_mapping()))
+    inputs = config.env, config.lanes()
+    found, _ = jax.jit(lambda: loop.chunk(loop.init(Given(), *inputs), *inputs, 20))()
+    assert_close(first_lane(found).learner, run_loop(config, 20).learner, 1e-4)
+
+
+def test_a_level_of_optimisation_that_the_user_has_chosen_stays(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=3")
+    assert compiler_options() == {}
+    monkeypatch.delenv("XLA_FLAGS")
+    assert compiler_options() == {"xla_backend_optimization_level": 1}
