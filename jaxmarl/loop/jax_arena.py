@@ -40,10 +40,13 @@ def play(env: Environment, player: Player, seed: int, numbers: jax.Array) -> dic
     """Plays the episodes of these numbers to their end, and gives the figures of each."""
     keys = functools.partial(episode_keys, np.uint32(seed), numbers)
 
+    def events_in(state: Any) -> dict[str, jax.Array]:
+        return {name: x.astype(jnp.float32) for name, x in jax.vmap(env.events)(state).items()}
+
     def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         time, over, episodes, events = carry
         stepped, out, _ = _step(env, player, keys(time), episodes)
-        more = added(events, jax.vmap(env.events)(stepped.state))
+        more = added(events, events_in(stepped.state))
         return time + 1, over | out.done, *select(over, (episodes, events), (stepped, more))
 
     def running(carry: tuple[Any, ...]) -> jax.Array:
@@ -51,8 +54,7 @@ def play(env: Environment, player: Player, seed: int, numbers: jax.Array) -> dic
         return (time <= env.max_steps) & ~over.all()
 
     episodes = _begin(env, player, keys(0), numbers)
-    shapes = jax.eval_shape(jax.vmap(env.events), episodes.state)
-    events = {name: zeros.astype(jnp.float32) for name, zeros in zeroed(shapes).items()}
+    events = zeroed(jax.eval_shape(events_in, episodes.state))
     start = 1, jnp.zeros(len(numbers), bool), episodes, events
     _, _, episodes, events = jax.lax.while_loop(running, advance, start)
     summary = jax.vmap(episode_summary, (None, 0, 0))(env, episodes.state, episodes.returns)

@@ -9,8 +9,11 @@ import pytest
 
 from jaxmarl.algorithms import DQN, MADDPG
 from jaxmarl.envs.backend import compiler_options
+from jaxmarl.envs.base import random_actions
 from jaxmarl.experience.replay import Replay
+from jaxmarl.loop.evaluation import score
 from jaxmarl.loop.loop import Given
+from jaxmarl.loop.players import baseline_player
 from jaxmarl.training import empty_arrays
 from jaxmarl.training.placement import Placement
 from jaxmarl.training.program import Program
@@ -223,7 +226,7 @@ def test_a_world_trains_and_never_uses_padding(number):
         assert not actions[..., group.vector_size :].any()
 
 
-def test_a_users_store_may_prepare_other_things_than_arrays():
+def test_a_users_store_may_prepare_things_other_than_arrays():
     class Labelled(Replay):
         def prepare(self, state, annotate, key):
             return "any object"
@@ -245,3 +248,16 @@ def test_a_level_of_optimisation_that_the_user_has_chosen_stays(monkeypatch):
     assert compiler_options() == {}
     monkeypatch.delenv("XLA_FLAGS")
     assert compiler_options() == {"xla_backend_optimization_level": 1}
+
+
+def test_evaluation_counts_events_with_64_bit_numbers():
+    class Eventful(Counting):
+        def events(self, state):
+            return {"halves": jnp.asarray(0.5, float)}
+
+        def diagnosis(self, state, events):
+            return events
+
+    with jax.enable_x64():
+        scores = score(Eventful(horizon=4), baseline_player(random_actions), 2, 0)
+    assert scores["halves"].tolist() == [2, 2]
