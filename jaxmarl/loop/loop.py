@@ -4,7 +4,7 @@
 
 Collecting once, in every environment, is an iteration. The loop works on lanes, the leading axis of
 its state. A lane is an independent run or, if one run is data-parallel, a shard of it: some of its
-environments and experience, and a copy of its learner.
+environments and experience, and a copy of its learner. See `lanes.py` for a lane that is alone.
 """
 
 import dataclasses
@@ -188,7 +188,7 @@ class Loop:
         self, method: Callable[..., TrainState], state: Any, env: World, lanes: Lanes, *more: Any
     ) -> TrainState:
         """Calls `_start` or `_iterate`, without the axis of lanes where that can go."""
-        if not self._is_lone(env, lanes):
+        if not self._can_drop_axis(env, lanes):
             return method(state, env, lanes, *more)
 
         def changed(change: Callable[[Any], Any], whole: Any) -> Any:
@@ -198,11 +198,11 @@ class Loop:
         after = method(changed(without_axis, state), env, LoneLane(*without_axis(lanes)), *more)
         return changed(with_axis, after)
 
-    def _is_lone(self, env: World, lanes: Lanes) -> bool:
-        """Tells whether the axis of lanes can go.
+    def _can_drop_axis(self, env: World, lanes: Lanes) -> bool:
+        """Tells whether there is one lane, which can do without its axis.
 
-        Shards average over it, simulators would reshape the state at every step, and a user's
-        store may give other things than arrays, which `LoneExperience` cannot map.
+        Shards average over the axis, simulators would reshape the state at every step, and a
+        user's store may give things other than arrays, which `vmap` cannot return.
         """
         if len(lanes.seed) > 1 or LANES in self.peers.axes or lanes.simulated is not None:
             return False

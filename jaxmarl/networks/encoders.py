@@ -80,15 +80,15 @@ def convolved_by_patches(
 ) -> jax.Array:
     """Multiplies the scaled patches by the kernel, for a few images at a time.
 
-    Each block's patches stay in the cache, and the gradient gathers them anew. Those of a whole
-    batch would make the working space so large that each call must get it from the system.
+    Each block's patches stay in the cache, and the gradient gathers them anew. This also keeps the
+    working space small. Above 32 MB, glibc would get it from the system anew for every call.
     """
 
     def convolve(images: jax.Array) -> jax.Array:
         return dot(patches(images, layer) * scale, kernel)  # Bytes are quicker to gather.
 
-    per_image = x[0].size * (layer.size // layer.stride) ** 2  # about as many values of patches
-    count = 2 ** max(math.floor(math.log2(BLOCK_VALUES / per_image)), 0)
+    overlap = (layer.size // layer.stride) ** 2  # the number of patches that hold a value
+    count = 2 ** max(math.floor(math.log2(BLOCK_VALUES / (x[0].size * overlap))), 0)
     if len(x) <= count:
         return convolve(x)
     blocks = jnp.pad(x, [(0, -len(x) % count)] + [(0, 0)] * 4).reshape(-1, count, *x.shape[1:])

@@ -32,7 +32,7 @@ def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, ...]:
-    """A CPU copies what it transposes, so it transposes the smaller operand of each product."""
+    """A CPU copies the operand that it transposes, so a much smaller one takes that place."""
     x, kernel = saved
     if not is_cpu():
         return cotangent @ kernel.T, x.T @ cotangent

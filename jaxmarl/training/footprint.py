@@ -51,7 +51,10 @@ class Footprint:
 
     @property
     def _least_working_space(self) -> int:
-        """One layer's outputs for a batch. Terabytes of them would crash the compiler."""
+        """A lower bound before compiling, which crashes on terabytes: one layer's outputs.
+
+        The user's own code may not use `hidden`.
+        """
         config = self.program.config
         if config.algo.own_code:
             return 0
