@@ -22,7 +22,7 @@ def is_cpu() -> bool:
 def compiler_options() -> dict[str, int]:
     """Gives the options of the large programs, unless the user has chosen a level.
 
-    On a CPU, LLVM's level 1 compiles them a third sooner than the default, and they run no slower.
+    On a CPU, LLVM's level 1 compiles them up to a third sooner, and they run no slower.
     """
     return {_LEVEL: 1} if is_cpu() and _LEVEL not in os.environ.get("XLA_FLAGS", "") else {}
 

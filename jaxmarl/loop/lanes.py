@@ -1,6 +1,6 @@
 """Lanes lie along the leading axis of the loop's arrays, and `vmap` maps over them.
 
-A lone lane drops that axis for the length of a call, and so is traced a third sooner.
+A lone lane drops that axis for the length of a call, and so is traced about a quarter sooner.
 Its experience keeps the axis, because XLA may copy a whole replay that is reshaped.
 """
 
