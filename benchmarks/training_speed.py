@@ -1,6 +1,8 @@
 """Where a run's time goes. Needs no peers.
 
-python -m benchmarks.training_speed [start] [overhead] [seeds] [growth] [agents] [on_policy]
+python -m benchmarks.training_speed [PART ...]
+
+The parts are start, rail_start, overhead, seeds, growth, agents and on_policy.
 """
 
 import argparse
@@ -11,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .processes import measured, timed_training
+from .processes import measured, seconds_to_begin, timed_training
 
 GOAL = -9.7
 LOOP = """
@@ -69,6 +71,17 @@ def start(scratch: Path) -> None:
         print(f"train.py {' '.join(words)}: {measured(refusing)[1]:.2f} s")
 
 
+def rail_start(scratch: Path) -> None:
+    """Seconds from the start of the process until `rail` begins to train."""
+    for name in ("empty", "warm"):  # Each run with an empty cache leaves a warm one.
+        seconds = [
+            seconds_to_begin(scratch / f"{name}-{n}", "--config=rail", cache=str(scratch / str(n)))
+            for n in range(3)
+        ]
+        each = ", ".join(f"{one:.1f}" for one in seconds)
+        print(f"rail begins, {name} cache: {statistics.median(seconds):.1f} s ({each})")
+
+
 def overhead(scratch: Path) -> None:
     """A default run beside the same steps of the loop alone, with nothing else even imported."""
     for repeat in range(3):  # The first finds its caches empty.
@@ -118,7 +131,8 @@ def on_policy(scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {one.__name__: one for one in (start, overhead, seeds, growth, agents, on_policy)}
+    functions = start, rail_start, overhead, seeds, growth, agents, on_policy
+    parts = {one.__name__: one for one in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:
