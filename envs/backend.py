@@ -5,7 +5,8 @@ and waits for the host at each branch and at each test of a loop whose length is
 """
 
 import os
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 
@@ -25,6 +26,11 @@ def compiler_options() -> dict[str, int]:
     On a CPU, LLVM's level 1 compiles them up to a third sooner, and they run no slower.
     """
     return {_LEVEL: 1} if is_cpu() and _LEVEL not in os.environ.get("XLA_FLAGS", "") else {}
+
+
+def jit_large(function: Callable[..., Any], **options: Any) -> Any:
+    """Wraps one of the large programs in `jax.jit`, with their `compiler_options`."""
+    return jax.jit(function, compiler_options=compiler_options(), **options)
 
 
 def cpu_barrier(tree: Tree) -> Tree:

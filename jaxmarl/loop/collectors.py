@@ -67,6 +67,7 @@ class Collector(Protocol):
 
 def step_totals(reward: jax.Array, observed: jax.Array) -> Totals:
     """Gives the mean reward, or NaN if anything observed is, so that no spoilt step is saved."""
+    # Checked for each environment, since a check of the whole batch costs a GPU one more kernel.
     finite = jnp.isfinite(observed).all(range(1, observed.ndim))
     return Totals.of({"reward": jnp.where(finite, reward.mean(1), jnp.nan).mean()})
 

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Self
 import chex
 import jax
 
+from .. import experience
 from ..algorithms.types import Rates
 from ..experience.base import Experience, Sample, Transition
 from .collectors import Simulated
-from .peers import LANES
+from .peers import LANES, Peers
 
 Method = Callable[..., Any]  # takes a state, a world and the lanes
 
@@ -43,6 +44,31 @@ def each_lane(method: Method, state_axes: Any, out_axes: Any) -> Method:
         return jax.vmap(method, (state_axes, None, 0), out_axes, LANES)(state, env, lanes)
 
     return mapped
+
+
+def as_lone_lane(method: Method) -> Method:
+    """Has a method run without the axis of lanes, which its state's counters never have."""
+
+    def changed(change: Callable[[Any], Any], state: Any) -> Any:
+        parts = change(state._replace(counters=None, experience=None))
+        return parts._replace(counters=state.counters, experience=state.experience)
+
+    def lone(state: Any, env: Any, lanes: Lanes, *more: Any) -> Any:
+        after = method(changed(without_axis, state), env, LoneLane(*without_axis(lanes)), *more)
+        return changed(with_axis, after)
+
+    return lone
+
+
+def can_drop_axis(lanes: Lanes, peers: Peers, store: Experience[Any, Any, Any]) -> bool:
+    """Tells whether there is one lane, which can do without its axis.
+
+    Shards average over the axis, simulators would reshape the state at every step, and a user's
+    store may give things other than arrays, which `vmap` cannot return.
+    """
+    is_alone = len(lanes.seed) == 1 and LANES not in peers.axes
+    is_bundled = type(store).__module__.startswith(f"{experience.__name__}.")
+    return is_alone and lanes.simulated is None and is_bundled
 
 
 def without_axis(tree: Any) -> Any:

@@ -23,15 +23,13 @@ from ..algorithms.types import Clock, Decision, Learning, Schedule, Update
 from ..envs import World
 from ..envs.backend import is_cpu
 from ..experience.base import Experience
-from ..experience.replay import Replay, ReplayOptions
-from ..experience.rollout import Rollout
-from ..experience.sequences import SequenceReplay
+from ..experience.replay import ReplayOptions
 from ..keys import root_key
 from .acting import Actor
 from .collectors import Collection, Collector, Setup, SimulatorCollector
 from .drivers import driver_for
-from .lanes import Lanes, LoneExperience, LoneLane, each_lane, with_axis, without_axis
-from .peers import ALONE, LANES, Peers
+from .lanes import Lanes, LoneExperience, LoneLane, Method, as_lone_lane, can_drop_axis, each_lane
+from .peers import ALONE, Peers
 from .totals import Totals, added, took_part_key, zeroed
 
 BURST_ITERATIONS = 8
@@ -184,30 +182,12 @@ class Loop:
         """Gives [lanes, envs, ...]: what simulators on the host are to do before `advance`."""
         return each_lane(self._decide, _STATE_AXES, 0)(state, env, lanes)
 
-    def _call(
-        self, method: Callable[..., TrainState], state: Any, env: World, lanes: Lanes, *more: Any
-    ) -> TrainState:
+    def _call(self, method: Method, state: Any, env: World, lanes: Lanes, *more: Any) -> TrainState:
         """Calls `_start` or `_iterate`, without the axis of lanes where that can go."""
-        if not self._can_drop_axis(env, lanes):
-            return method(state, env, lanes, *more)
-
-        def changed(change: Callable[[Any], Any], whole: Any) -> Any:
-            parts = change(whole._replace(counters=None, experience=None))
-            return parts._replace(counters=whole.counters, experience=whole.experience)
-
-        after = method(changed(without_axis, state), env, LoneLane(*without_axis(lanes)), *more)
-        return changed(with_axis, after)
-
-    def _can_drop_axis(self, env: World, lanes: Lanes) -> bool:
-        """Tells whether there is one lane, which can do without its axis.
-
-        Shards average over the axis, simulators would reshape the state at every step, and a
-        user's store may give things other than arrays, which `vmap` cannot return.
-        """
-        if len(lanes.seed) > 1 or LANES in self.peers.axes or lanes.simulated is not None:
-            return False
         store = self.algorithm.bind(env.learner_spec).experience(self.replay)
-        return type(store) in (Replay, SequenceReplay, Rollout)
+        if can_drop_axis(lanes, self.peers, store):
+            method = as_lone_lane(method)
+        return method(state, env, lanes, *more)
 
     @functools.cached_property
     def _phases(self) -> list[Phase]:

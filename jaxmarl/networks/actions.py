@@ -15,8 +15,8 @@ FORBIDDEN = -1e9
 SHORT_HEAD = 8  # entries
 
 
-def split_heads(logits: jax.Array, heads: tuple[int, ...]) -> list[jax.Array]:
-    return jnp.split(logits, np.cumsum(heads)[:-1], axis=-1)
+def split_heads(logits: jax.Array, heads: tuple[int, ...], axis: int = -1) -> list[jax.Array]:
+    return jnp.split(logits, np.cumsum(heads)[:-1], axis)
 
 
 def mask_heads(logits: jax.Array, mask: jax.Array, heads: tuple[int, ...]) -> jax.Array:
@@ -38,7 +38,7 @@ def softmax_heads(logits: jax.Array, heads: tuple[int, ...], hard: bool) -> jax.
     each = _straight_through if hard else _softmax
     # With the entries leading, a CPU works on many rows at once.
     leading = cpu_barrier(logits.reshape(-1, logits.shape[-1]).T)
-    vectors = jnp.concatenate([each(head) for head in jnp.split(leading, np.cumsum(heads)[:-1])])
+    vectors = jnp.concatenate([each(head) for head in split_heads(leading, heads, axis=0)])
     return cpu_barrier(vectors).T.reshape(logits.shape)
 
 

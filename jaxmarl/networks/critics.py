@@ -96,11 +96,8 @@ class LocalCritic:
         return jnp.concatenate([x.reshape(len(x), 1, -1) for x in (*features, *actions)], -1)
 
     def _apply(self, params: Params, inputs: jax.Array, *shift: jax.Array) -> jax.Array:
-        if self.copies == 1:
+        if self.copies == 1:  # The MLP broadcasts a central critic's inputs against the shifts.
             return jnp.asarray(self.network.module.apply(params, inputs, *shift))
-        if self.central:  # All copies read the same inputs, which need no copying then.
-            each = jax.vmap(self.network.module.apply, (0, None, *[1] * len(shift)), 1)
-            return jnp.asarray(each(params[STACKED], inputs[:, 0], *shift))
         return self.network.apply(params, inputs, *shift)
 
 

@@ -73,10 +73,16 @@ class GroupNetwork:
     def apply(self, params: Params, *inputs: Any) -> Any:
         """Gives the module's outputs for each agent."""
         if self.copies > 1:
-            return jax.vmap(self.module.apply, (0, *[1] * len(inputs)), 1)(params[STACKED], *inputs)
+            return self._apply_copies(params[STACKED], inputs)
         leading = jax.tree.leaves(inputs)[0].shape[:2]
         outputs = self.module.apply(params, *as_rows(inputs))
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), outputs)
+
+    def _apply_copies(self, stacked: Params, inputs: tuple[Any, ...]) -> Any:
+        """Runs each copy on its agent's inputs. All copies share one that is [batch, 1, ...]."""
+        axes = jax.tree.map(lambda x: None if x.shape[1] == 1 else 1, inputs)
+        inputs = jax.tree.map(lambda x: x[:, 0] if x.shape[1] == 1 else x, inputs)
+        return jax.vmap(self.module.apply, (0, *axes), 1)(stacked, *inputs)
 
 
 @dataclasses.dataclass(frozen=True)

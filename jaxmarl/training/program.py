@@ -9,7 +9,7 @@ import numpy as np
 
 from ..config.schema import Config
 from ..envs import InputError
-from ..envs.backend import compiler_options
+from ..envs.backend import jit_large
 from ..loop.lanes import Lanes
 from ..loop.loop import Given, Loop, TrainState, finite_lanes
 from ..loop.totals import Totals
@@ -47,7 +47,7 @@ class Program:
         chunk = self._spread(
             self._loop.chunk, self._layout, (self._layout, self.placement.split), COPIED
         )
-        return self._jit(chunk, donate_argnums=0), (self.shapes, *self._inputs, np.int32(0))
+        return jit_large(chunk, donate_argnums=0), (self.shapes, *self._inputs, np.int32(0))
 
     def compile(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Calls `meanwhile` while the compiler works, which leaves cores idle."""
@@ -112,13 +112,10 @@ class Program:
         inputs = layout, COPIED, self.placement.split, *further_inputs
         return self.placement.spread(on_device, inputs, outputs)
 
-    def _jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        return jax.jit(function, compiler_options=compiler_options(), **options)
-
     def _initialiser(self, loop: Loop) -> Any:
         shardings = TrainState._make(map(self.placement.sharding, self._layout))
         init = self._spread(loop.init, self._given_layout, self._layout)
-        return self._jit(init, donate_argnums=0, out_shardings=shardings)
+        return jit_large(init, donate_argnums=0, out_shardings=shardings)
 
     def _abstract_inputs(self) -> tuple[Any, Lanes]:
         """The world and the lanes, of which only the shapes will be used."""

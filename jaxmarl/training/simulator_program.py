@@ -15,6 +15,7 @@ import numpy as np
 from ..algorithms import Decision
 from ..config.schema import Config
 from ..envs import Observation, StepOutput
+from ..envs.backend import jit_large
 from ..envs.host import HostWorld
 from ..envs.host.pool import Pool
 from ..envs.host.rivals import watch_for_rivals
@@ -52,12 +53,12 @@ class SimulatorProgram(Program):
         decision = self._abstract(self._traced_decide.out_info)
         lanes = lanes._replace(simulated=Simulated(decision, lanes.simulated.step))
         advance = self._spread(self._loop.advance, self._layout, self._layout)
-        return self._jit(advance, donate_argnums=0), (self.shapes, world, lanes)
+        return jit_large(advance, donate_argnums=0), (self.shapes, world, lanes)
 
     @functools.cached_property
     def _traced_decide(self) -> Any:
         decide = self._spread(self._loop.decide, self._layout, self.placement.split)
-        return self._jit(decide).trace(self.shapes, *self._inputs)
+        return jit_large(decide).trace(self.shapes, *self._inputs)
 
     def compile(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         meanwhile()

@@ -33,6 +33,15 @@ def test_a_stock_module_keeps_its_own_initialisers_and_sees_one_agent(copies):
     assert differ(own[0], own[1]) == (copies > 1)
 
 
+def test_copies_share_an_input_that_has_one_agent():
+    network = GroupNetwork(MLP((4,), 2), copies=3)
+    shared, shifts = jax.random.normal(KEY, (5, 1, 6)), jax.random.normal(KEY, (5, 3, 4))
+    params = network.init(KEY, shared)
+    for more in ((), (shifts,)):
+        repeated = network.apply(params, shared.repeat(3, 1), *more)
+        assert_close(network.apply(params, shared, *more), repeated)
+
+
 def test_the_bundled_mlp_starts_with_glorots_weights_and_can_be_layer_normed():
     x = jax.random.normal(KEY, (4, 50))
     params = MLP((100,), 2).init(KEY, x)
