@@ -91,7 +91,7 @@ def set_up(
             last = Config.from_tree(tree).by_stage[-1].to_tree()["env"]
             values = reconciled("env", last, changes)
         env = make_env(values, Choices(frozenset(overrides or flatten(tree))))
-        env = _driven(env)
+        env = driven(env)
         if not driver_for(env).on_host:
             check_shapes(cast(Environment, env))
         return _baseline_match(_as_asked(env.unshaped(), env, changes), policy, rounds)
@@ -104,7 +104,7 @@ def set_up(
     trained = guests[0][1] if folder is None else load(folder, checkpoint, run, **code)
     env = world_of(trained, changes)
     if policy is not None:
-        return _baseline_match(_driven(env), policy, rounds)
+        return _baseline_match(driven(env), policy, rounds)
     refuse_sides(env, bool(team))
     match = baselines_in(env, rounds)
     origins = {} if folder is None else {"": trained.origin}
@@ -120,11 +120,11 @@ def set_up(
 
 def baselines_in(env: World, rounds: str | None) -> Match:
     """Sets up a trained policy's match, in which a baseline of its kind stands in for it."""
-    baselines = _baselines(_driven(env), rounds)
+    baselines = _baselines(driven(env), rounds)
     if isinstance(env, RailPlanning):
         baselines["by_hand"] = Planner(rounds=0)
     return Match(
-        _driven(env), baselines.get("by_hand", baselines["random"]), "policy", {}, baselines
+        driven(env), baselines.get("by_hand", baselines["random"]), "policy", {}, baselines
     )
 
 
@@ -273,7 +273,7 @@ def guest_of(flag: str) -> tuple[str, str]:
     return name, folder
 
 
-def _driven(env: World) -> World:
+def driven(env: World) -> World:
     """Gives the world in which a baseline plays."""
     return env.rail() if isinstance(env, RailPlanning) else env
 

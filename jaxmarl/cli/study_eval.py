@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from ..envs import InputError, World
 from ..envs.arguments import plain
 from ..envs.options import suggest
 from ..errors import warn
-from ..loop.evaluation import describe_episodes, means
+from ..loop.evaluation import describe_episodes, figure_names, means
 from ..runs.checkpoints import is_checkpoint
 from ..runs.policy import Policy
 from ..runs.settings import Setting, by_world, names_of
@@ -62,7 +62,7 @@ def report_runs(
     _warn_of_unfinished([*own, *(one for _, settings in visiting for one in settings)])
 
     arenas: list[Arena] = []
-    scored = list(_played(own, visiting, changes, rounds, request, arenas))
+    scored = list(_played(own, visiting, changes, rounds, metric, request, arenas))
     worlds = by_world(scored)
     for settings in worlds.values():
         _warn_of_other_worlds(settings, arenas)
@@ -139,6 +139,7 @@ def _played(
     visiting: list[tuple[str, list[Setting[Policy]]]],
     changes: dict[str, Any],
     rounds: str | None,
+    metric: str | None,
     request: Request,
     arenas: list[Arena],
 ) -> Iterator[Setting[Scored]]:
@@ -157,7 +158,10 @@ def _played(
         policy = next(run for one in itertools.chain(cast[:1], alike) for run in one.results)
         return playing.world_of(policy, own_changes(cast[0]))
 
-    for env, alike in itertools.groupby(casts, world_of):
+    by_env = [(env, list(alike)) for env, alike in itertools.groupby(casts, world_of)]
+    if metric is not None:
+        _refuse_unknown_figures(metric, [env for env, _ in by_env])
+    for env, alike in by_env:
         playing.refuse_sides(env, bool(sides))
         members = playing.members_of(env.spec, sides, has_host=bool(own))
         known = [arena.env for arena in arenas]
@@ -217,6 +221,20 @@ def _columns(metric: str | None, arenas: list[Arena], settings: list[Setting[Sco
         first = objectives.pop() if len(objectives) == 1 else "return"
         of_teams = (name for name in known if name.startswith("return/"))
         return list(dict.fromkeys([first, "return", *of_teams]))
+    return _asked_figures(metric, known)
+
+
+def _refuse_unknown_figures(metric: str, envs: list[World]) -> None:
+    """Refuses a misspelt --metric before any play, if all worlds can name their figures."""
+    known: list[str] = []
+    for env in envs:
+        if (names := figure_names(playing.driven(env))) is None:
+            return
+        known += names
+    _asked_figures(metric, dict.fromkeys(known))
+
+
+def _asked_figures(metric: str, known: Collection[str]) -> list[str]:
     asked = [name.strip().removeprefix("eval/") for name in metric.split(",")]
     for name in asked:
         if name not in known:

@@ -12,12 +12,12 @@ import numpy as np
 from PIL.Image import Image
 
 from ..envs import Environment, InputError, StepOutput
-from ..envs.backend import compiler_options, is_cpu
+from ..envs.backend import is_cpu, jit_large
 from .acting import select
 from .arena import Arena, EvenSample, Recording, Row
 from .episodes import Episodes, begin, step
 from .players import Player, episode_keys
-from .totals import added, episode_summary, zeroed
+from .totals import added, episode_summary, is_figure, zeroed
 
 BLOCK, BLOCK_ON_ACCELERATOR = 256, 4096  # episodes played at once, at most
 # Pairs of agents in one block, over all episodes and players. Memory grows with them.
@@ -70,11 +70,17 @@ class JaxArena(Arena):
         def play_one(env: Environment, params: Any, numbers: jax.Array) -> dict[str, jax.Array]:
             return play(env, self.player_of(params), self.seed, numbers)
 
-        return jax.jit(jax.vmap(play_one, (None, 0, None)), compiler_options=compiler_options())
+        return jit_large(jax.vmap(play_one, (None, 0, None)))
 
     def most_episodes(self, players: int) -> int:
         fitting = max(BLOCK_PAIRS // (players * self.world.spec.num_agents**2), 1)
         return min(fitting, BLOCK if is_cpu() else BLOCK_ON_ACCELERATOR)
+
+    def figure_names(self) -> list[str]:
+        def play_one(env: Environment) -> dict[str, jax.Array]:
+            return play(env, self.player_of(None), self.seed, jnp.arange(1))
+
+        return list(filter(is_figure, jax.eval_shape(play_one, self.world)))
 
     def compile(self, params: Any, numbers: np.ndarray) -> jax.stages.Compiled:
         self._play = self._play.lower(self.world, params, numbers).compile()

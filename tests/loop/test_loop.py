@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxmarl import envs
 from jaxmarl.algorithms import DQN, MADDPG
 from jaxmarl.envs.backend import compiler_options
 from jaxmarl.envs.base import random_actions
 from jaxmarl.experience.replay import Replay
-from jaxmarl.loop.evaluation import score
+from jaxmarl.loop.evaluation import figure_names, score
 from jaxmarl.loop.loop import Given
 from jaxmarl.loop.players import baseline_player
 from jaxmarl.training import empty_arrays
@@ -248,6 +249,14 @@ def test_a_level_of_optimisation_that_the_user_has_chosen_stays(monkeypatch):
     assert compiler_options() == {}
     monkeypatch.delenv("XLA_FLAGS")
     assert compiler_options() == {"xla_backend_optimization_level": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("simple_spread", {}), ("simple_tag", {}), ("rail", {"num_maps": 2})]
+)
+def test_the_figures_of_a_jax_world_are_named_without_playing(name, options):
+    env = envs.make(name, **options)
+    assert figure_names(env) == list(score(env, baseline_player(random_actions), 1, 0))
 
 
 def test_evaluation_counts_events_with_64_bit_numbers():

@@ -9,6 +9,7 @@ import pytest
 import jaxmarl
 from jaxmarl.envs import InputError
 from jaxmarl.errors import RunError
+from jaxmarl.loop.evaluation import Evaluator
 from jaxmarl.runs import workdir
 
 from ..helpers import ROOT, TINY, assert_identical, fingerprint, saved_state, tiny, untimed_metrics
@@ -144,7 +145,6 @@ def test_the_best_run_can_still_be_asked_for(finished, command):
         ("eval {} --run=1", "holds several programs"),
         ("eval {} --compare", "needs several folders"),
         ("eval {} --out=t.xlsx", ".csv or .json or .md or .tex"),
-        ("eval {} --episodes=8 --nobaselines --metric=retrun", "Did you mean return"),
         ("train --workdir={} --config.total_steps=900", "changes the sweep"),
         ("train --restore={} --workdir=new", "holds several programs"),
     ],
@@ -153,6 +153,12 @@ def test_bad_input_is_named(finished, command, words, message, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     code, _, errors = command(*words.format(finished.workdir).split())
     assert (code, message in errors, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_a_misspelt_metric_is_refused_before_anything_is_played(finished, command, monkeypatch):
+    monkeypatch.setattr(Evaluator, "__call__", lambda *_: pytest.fail("An episode was played."))
+    code, _, errors = command("eval", finished.workdir, "--metric=return_sum,retrun")
+    assert (code, "Did you mean return" in errors) == (2, True)
 
 
 def test_lines_of_an_earlier_release_get_their_seeds_on_a_resume(finished, tmp_path, command):
