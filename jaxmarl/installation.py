@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-__version__ = "0.5.0"
+__version__ = "0.5.1"
 
 _THEIR_FILES = ("registration.py", "environments/multi_agent_env.py")
 

@@ -64,7 +64,7 @@ class Algorithm(Options, abc.ABC, Generic[Learner, BatchType]):
     network_kwargs: Arguments = dataclasses.field(default_factory=Arguments)
     hidden: tuple[Annotated[int, Range(1, 65_536)], ...] = (64, 64)
     nearest: Annotated[int, Range(1, 32)] = 8
-    convolutions: Literal["auto", "nature", "light", "small", "flat"] = "auto"
+    convolutions: Literal["auto", "nature", "light", "contrast", "small", "flat"] = "auto"
     layer_norm: bool = False
     share_parameters: bool = False
     memory: Literal["gru"] | None = None

@@ -12,6 +12,7 @@ from ..envs.backend import is_cpu
 from .layers import dot, glorot
 
 BLOCK_VALUES = 2**19  # of patches that a CPU gathers at once
+CENTRED_GAIN = 4.0  # Differences between nearby pixels are far smaller than the pixels.
 
 
 class Picture(NamedTuple):
@@ -48,11 +49,13 @@ class Convolution(NamedTuple):
     filters: int
     size: int  # a multiple of the stride
     stride: int
+    centred: bool = False  # Each filter's weights sum to 0, so an even grey gives no signal.
 
 
 CONVOLUTIONS = {  # by name: the shortest side that they need, and the layers
     "nature": (36, (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1))),
     "light": (36, (Convolution(16, 4, 4), Convolution(32, 3, 3))),
+    "contrast": (36, (Convolution(16, 4, 4, centred=True), Convolution(32, 3, 3))),
     "small": (3, (Convolution(16, 3, 1),)),
     "flat": (0, ()),
 }
@@ -122,6 +125,8 @@ class ConvLayer(nn.Module):
         inputs = layer.size**2 * x.shape[1] * x.shape[-1]
         kernel = self.param("kernel", glorot(), (inputs, layer.filters), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (layer.filters,), jnp.float32)
+        if layer.centred:
+            kernel = CENTRED_GAIN * (kernel - kernel.mean(0))
         if is_cpu():
             return convolved_by_patches(x, kernel, layer, scale) + bias
         return convolved(x * scale, kernel, layer) + bias

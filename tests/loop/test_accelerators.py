@@ -100,7 +100,7 @@ def test_products_find_the_same_stuck_trains_as_the_loop():
     np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize("name", ["nature", "light", "small"])
+@pytest.mark.parametrize("name", ["nature", "light", "contrast", "small"])
 def test_both_convolutions_have_the_same_weights_values_and_gradients(name):
     picture = Picture(2, 41, 38, 3)
     pixels = np.random.default_rng(0).integers(256, size=(2, np.prod(picture)), dtype=np.uint8)

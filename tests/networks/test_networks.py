@@ -74,6 +74,16 @@ def test_the_convolutions_equal_xlas_own():
     assert_close(found, expected.reshape(3, -1), 1e-3)
 
 
+@pytest.mark.parametrize("brightness", [0, 87])
+def test_a_centred_filter_answers_to_a_spot_whatever_the_background(brightness):
+    layer = encoders.Convolution(filters=1, size=2, stride=2, centred=True)
+    encoder = ConvEncoder(Picture(1, 2, 4, 1), 0.1, (layer,))
+    weights = {"kernel": np.float32([[5], [1], [1], [1]]), "bias": np.float32([0.5])}
+    image = np.uint8([[10, 0, 0, 0, 0, 0, 0, 0]]) + brightness
+    found = encoder.apply({"params": {"convolution_0": weights}}, image)
+    assert_close(found, np.float32([[4 * (5 - 2) + 0.5, 0.5]]), 1e-4)
+
+
 @pytest.mark.parametrize(
     ("shape", "frames", "picture"),
     [

@@ -43,6 +43,7 @@ CONFIGS = {
         "image", "box", algo__ensemble=3, algo__twin_critics=True
     ),
     "stacked pixels": lambda: noise("image", "choices", "dqn", env__frame_stack=2),
+    "centred filters": lambda: noise("image", "box", algo__convolutions="contrast"),
     "channels first": lambda: noise("grid", "choices", algo__ensemble=2),
     "own convolutions": lambda: noise("image", "box", algo__network=Pixels, algo__ensemble=2),
     "masks": lambda: noise("masked", "choice", "dqn"),
