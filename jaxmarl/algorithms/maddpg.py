@@ -47,14 +47,22 @@ class MADDPG(OffPolicy[ActorsAndCritics]):
     twin_critics: bool = False
     actor_every: Annotated[int, Range(1, 1000)] = 1
     critic_lr: Positive | None = None
+    critic_activation: Literal["relu", "abs"] = "relu"
     noise: NonNegative | None = None
     target_noise: NonNegative | None = None
     logit_penalty: NonNegative = 1e-3
     ensemble: Annotated[int, Range(1, 256)] = 1
 
     traced = (*OffPolicy.traced, "critic_lr", "noise", "target_noise", "logit_penalty")
-    structural = (*OffPolicy.structural, "good_policy", "adv_policy", "team_critic", "twin_critics")
+    structural = (
+        *OffPolicy.structural,
+        *("good_policy", "adv_policy", "team_critic", "twin_critics", "critic_activation"),
+    )
     vector_actions = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_unless(not self.sees_entities, "critic_activation", "with the entities network")
 
     def check_world(self, spec: Spec, lockstep: bool) -> None:
         super().check_world(spec, lockstep)
@@ -98,10 +106,10 @@ class MADDPG(OffPolicy[ActorsAndCritics]):
         for team in self.spec.teams:
             groups = tuple(n for n, group in enumerate(self.spec.groups) if group.team == team)
             if self.team_critic and not self._is_local(team):
-                critics.append(of_team(self.architecture, groups))
+                critics.append(of_team(self.architecture, groups, self.critic_activation))
             else:
                 kind = LocalCritic if self._is_local(team) else of_agent
-                critics += [kind(self.architecture, (group,)) for group in groups]
+                critics += [kind(self.architecture, (n,), self.critic_activation) for n in groups]
         return critics
 
     def init(self, key: jax.Array) -> ActorsAndCritics:

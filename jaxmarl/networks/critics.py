@@ -20,6 +20,7 @@ class LocalCritic:
 
     architecture: Architecture
     groups: tuple[int, ...]  # whose rewards it learns, and whose actors it teaches
+    activation: str = "relu"
 
     central: ClassVar[bool] = False
 
@@ -43,7 +44,8 @@ class LocalCritic:
 
     @property
     def network(self) -> GroupNetwork:
-        module = MLP(self.architecture.hidden, self.outputs, self.architecture.layer_norm)
+        hidden, layer_norm = self.architecture.hidden, self.architecture.layer_norm
+        module = MLP(hidden, self.outputs, layer_norm, activation=self.activation)
         return GroupNetwork(module, self.copies)
 
     @property

@@ -3,9 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxmarl
 from jaxmarl.algorithms import MADDPG, MATD3, Clock, Loss
 from jaxmarl.algorithms.maths import clip_per_tensor, decayed
-from jaxmarl.envs import AgentGroup, Observation, Spec
+from jaxmarl.envs import AgentGroup, InputError, Observation, Spec
 from jaxmarl.experience.replay import Batch
 from jaxmarl.networks import actions
 
@@ -95,6 +96,29 @@ def test_targets_and_losses_by_hand():
     np.testing.assert_allclose(loss.errors, [0, 3], atol=1e-5)
     found = algorithm.actor_loss(constant_actor(learner, logit), online, batch).value
     assert found == pytest.approx((0.5 * logit**2 - 4 * 0.75) * weight.mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize("team_critic", [False, True])
+@pytest.mark.parametrize(("activation", "expected"), [("relu", [1, 2]), ("abs", [1.5, 2])])
+def test_a_critics_activation_by_hand(activation, expected, team_critic):
+    algorithm, _ = make(LONE, critic_activation=activation, team_critic=team_critic)
+    actions = np.float32([[[-0.25]], [[0.5]]])
+    values = algorithm.critics[0].values(linear_critic(2, 1), [np.zeros((2, 1, 1))], [actions])
+    np.testing.assert_allclose(values[:, 0], expected)
+
+
+def test_the_critics_activation_halves_their_first_weights_and_leaves_the_actors():
+    usual, absolute = (make(LONE, critic_activation=name)[1] for name in ("relu", "abs"))
+    assert_identical(usual.actors, absolute.actors)
+    first, second = (one.critics.params["0"][0]["network"]["params"] for one in (usual, absolute))
+    np.testing.assert_allclose(second["hidden_0"]["kernel"], first["hidden_0"]["kernel"] / 2)
+
+
+def test_spread_drops_its_critics_activation_where_agents_see_entities():
+    assert jaxmarl.load_config("spread").algo.critic_activation == "abs"
+    assert jaxmarl.load_config("spread", {"env.N": 6}).algo.critic_activation == "relu"
+    with pytest.raises(InputError, match="critic_activation has no effect"):
+        jaxmarl.load_config("spread", {"env.N": 6, "algo.critic_activation": "abs"})
 
 
 def test_matd3_alone_smooths_continuous_targets():
