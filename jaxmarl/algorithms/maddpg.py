@@ -62,7 +62,9 @@ class MADDPG(OffPolicy[ActorsAndCritics]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.refuse_unless(not self.sees_entities, "critic_activation", "with the entities network")
+        # Not refused, since a world with more agents brings this network without being asked.
+        if self.sees_entities:
+            object.__setattr__(self, "critic_activation", "relu")
 
     def check_world(self, spec: Spec, lockstep: bool) -> None:
         super().check_world(spec, lockstep)

@@ -6,7 +6,8 @@ import pytest
 import jaxmarl
 from jaxmarl.algorithms import MADDPG, MATD3, Clock, Loss
 from jaxmarl.algorithms.maths import clip_per_tensor, decayed
-from jaxmarl.envs import AgentGroup, InputError, Observation, Spec
+from jaxmarl.configs import spread
+from jaxmarl.envs import AgentGroup, Observation, Spec
 from jaxmarl.experience.replay import Batch
 from jaxmarl.networks import actions
 
@@ -114,11 +115,12 @@ def test_the_critics_activation_halves_their_first_weights_and_leaves_the_actors
     np.testing.assert_allclose(second["hidden_0"]["kernel"], first["hidden_0"]["kernel"] / 2)
 
 
-def test_spread_drops_its_critics_activation_where_agents_see_entities():
-    assert jaxmarl.load_config("spread").algo.critic_activation == "abs"
-    assert jaxmarl.load_config("spread", {"env.N": 6}).algo.critic_activation == "relu"
-    with pytest.raises(InputError, match="critic_activation has no effect"):
-        jaxmarl.load_config("spread", {"env.N": 6, "algo.critic_activation": "abs"})
+@pytest.mark.parametrize(("agents", "activation"), [(3, "abs"), (6, "relu")])
+@pytest.mark.parametrize("stages", [[], [{"steps": 1000}, {}]])
+def test_a_config_made_from_spread_has_relu_where_agents_see_entities(agents, activation, stages):
+    config = spread.get_config()
+    config.env.N, config.stages = agents, stages
+    assert jaxmarl.load_config(config).algo.critic_activation == activation
 
 
 def test_matd3_alone_smooths_continuous_targets():
