@@ -56,7 +56,7 @@ def test_the_convolutions_equal_xlas_own():
     rng, layers = np.random.default_rng(0), CONVOLUTIONS["nature"][1]
     images = rng.integers(256, size=(3, 45, 39, 2), dtype=np.uint8)
     expected, params = images / np.float32(255), {}
-    for depth, (filters, size, stride) in enumerate(layers):
+    for depth, (filters, size, stride, _) in enumerate(layers):
         kernel = rng.normal(0, 0.1, (size, size, expected.shape[-1], filters)).astype(np.float32)
         axes = ("NHWC", "HWIO", "NHWC")
         expected = jax.lax.conv_general_dilated(
