@@ -12,7 +12,9 @@ from ..envs import InputError, World
 from ..envs.arguments import plain
 from ..envs.options import suggest
 from ..errors import warn
-from ..loop.evaluation import describe_episodes, figure_names, means
+from ..loop.drivers import driver_for
+from ..loop.evaluation import describe_episodes, means
+from ..loop.jax_arena import figure_names
 from ..runs.checkpoints import is_checkpoint
 from ..runs.policy import Policy
 from ..runs.settings import Setting, by_world, names_of
@@ -158,18 +160,22 @@ def _played(
         policy = next(run for one in itertools.chain(cast[:1], alike) for run in one.results)
         return playing.world_of(policy, own_changes(cast[0]))
 
-    by_env = [(env, list(alike)) for env, alike in itertools.groupby(casts, world_of)]
+    envs: list[World] = []  # Equal worlds share one object, and so their maps.
+    by_arena = []
+    for env, alike in itertools.groupby(casts, world_of):
+        if env not in envs:
+            envs.append(env)
+        by_arena.append((envs.index(env), list(alike)))
     if metric is not None:
-        _refuse_unknown_figures(metric, [env for env, _ in by_env])
-    for env, alike in by_env:
+        _refuse_unknown_figures(metric, envs)
+    for number, own_casts in by_arena:
+        env = envs[number]
         playing.refuse_sides(env, bool(sides))
         members = playing.members_of(env.spec, sides, has_host=bool(own))
-        known = [arena.env for arena in arenas]
-        if env not in known:
+        if number == len(arenas):
             arenas.append(_arena(env, rounds, request))
-        number = known.index(env) if env in known else len(known)
         with Scorer(env, arenas[number].episodes, request.seed, members[not own :]) as scorer:
-            for cast in alike:
+            for cast in own_casts:
                 setting = _scored(cast, [""] * bool(own) + sides, scorer)
                 changed = flatten({"env": own_changes(cast[0])})
                 config = setting.config | changed | {"arena": number}
@@ -225,13 +231,10 @@ def _columns(metric: str | None, arenas: list[Arena], settings: list[Setting[Sco
 
 
 def _refuse_unknown_figures(metric: str, envs: list[World]) -> None:
-    """Refuses a misspelt --metric before any play, if all worlds can name their figures."""
-    known: list[str] = []
-    for env in envs:
-        if (names := figure_names(playing.driven(env))) is None:
-            return
-        known += names
-    _asked_figures(metric, dict.fromkeys(known))
+    """Refuses a misspelt --metric before any play. Only play shows a simulator's figures."""
+    if not any(driver_for(env).on_host for env in envs):
+        names = (name for env in envs for name in figure_names(playing.driven(env)))
+        _asked_figures(metric, dict.fromkeys(names))
 
 
 def _asked_figures(metric: str, known: Collection[str]) -> list[str]:

@@ -55,10 +55,6 @@ class Arena(abc.ABC):
     def draw(self, last: int | None) -> tuple[list[Image], int]:
         """Gives pictures of that player's episode up to step `last`, and their last step."""
 
-    def figure_names(self) -> list[str] | None:
-        """Names the figures of the player of no parameters, or gives None if only play can tell."""
-        return None
-
     def compile(self, params: Any, numbers: np.ndarray) -> jax.stages.Compiled | None:
         """Compiles `play` for these shapes alone, if it is one program."""
         return None

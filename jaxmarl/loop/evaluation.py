@@ -91,13 +91,6 @@ def score(env: World, player: Player, episodes: int, seed: int) -> Scores:
         return {name: values[0] for name, values in evaluator(np.zeros(1)).items()}
 
 
-def figure_names(env: World) -> list[str] | None:
-    """Names the figures that `score` gives, without playing. A simulator's are not known ahead."""
-    player = baseline_player(random_actions)
-    with contextlib.closing(driver_for(env).arena(env, lambda _: player, 0)) as arena:
-        return arena.figure_names()
-
-
 class Evaluation(NamedTuple):
     """Each array is [runs]."""
 

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from PIL.Image import Image
 
-from ..envs import Environment, InputError, StepOutput
+from ..envs import Environment, InputError, StepOutput, World
 from ..envs.backend import is_cpu, jit_large
+from ..envs.base import random_actions
 from .acting import select
 from .arena import Arena, EvenSample, Recording, Row
 from .episodes import Episodes, begin, step
-from .players import Player, episode_keys
+from .players import Player, baseline_player, episode_keys
 from .totals import added, episode_summary, is_figure, zeroed
 
 BLOCK, BLOCK_ON_ACCELERATOR = 256, 4096  # episodes played at once, at most
@@ -61,6 +62,12 @@ def play(env: Environment, player: Player, seed: int, numbers: jax.Array) -> dic
     return summary | jax.vmap(env.diagnosis)(episodes.state, events)
 
 
+def figure_names(env: World) -> list[str]:
+    """Names the figures that `play` gives in a JAX world, without playing."""
+    at_random = functools.partial(play, player=baseline_player(random_actions), seed=0)
+    return list(filter(is_figure, jax.eval_shape(at_random, env, numbers=jnp.arange(1))))
+
+
 class JaxArena(Arena):
     world: Environment
     default_episodes = 1000
@@ -75,12 +82,6 @@ class JaxArena(Arena):
     def most_episodes(self, players: int) -> int:
         fitting = max(BLOCK_PAIRS // (players * self.world.spec.num_agents**2), 1)
         return min(fitting, BLOCK if is_cpu() else BLOCK_ON_ACCELERATOR)
-
-    def figure_names(self) -> list[str]:
-        def play_one(env: Environment) -> dict[str, jax.Array]:
-            return play(env, self.player_of(None), self.seed, jnp.arange(1))
-
-        return list(filter(is_figure, jax.eval_shape(play_one, self.world)))
 
     def compile(self, params: Any, numbers: np.ndarray) -> jax.stages.Compiled:
         self._play = self._play.lower(self.world, params, numbers).compile()

@@ -12,7 +12,8 @@ from jaxmarl.algorithms import DQN, MADDPG
 from jaxmarl.envs.backend import compiler_options
 from jaxmarl.envs.base import random_actions
 from jaxmarl.experience.replay import Replay
-from jaxmarl.loop.evaluation import figure_names, score
+from jaxmarl.loop.evaluation import score
+from jaxmarl.loop.jax_arena import figure_names
 from jaxmarl.loop.loop import Given
 from jaxmarl.loop.players import baseline_player
 from jaxmarl.training import empty_arrays

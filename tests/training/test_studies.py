@@ -145,6 +145,7 @@ def test_the_best_run_can_still_be_asked_for(finished, command):
         ("eval {} --run=1", "holds several programs"),
         ("eval {} --compare", "needs several folders"),
         ("eval {} --out=t.xlsx", ".csv or .json or .md or .tex"),
+        ("eval {} --episodes=8 --nobaselines --metric=retrun", "Did you mean return"),
         ("train --workdir={} --config.total_steps=900", "changes the sweep"),
         ("train --restore={} --workdir=new", "holds several programs"),
     ],
